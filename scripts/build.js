@@ -1,0 +1,13 @@
+// Compiles lib/ twice: dist/esm for `import` and dist/cjs for `require`.
+import { execFileSync } from 'node:child_process';
+import { rmSync, writeFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
+
+const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
+const compile = (...flags) =>
+  execFileSync(process.execPath, [tsc, '--project', 'tsconfig.build.json', ...flags], { stdio: 'inherit' });
+
+rmSync('dist', { recursive: true, force: true });
+compile();
+compile('--module', 'commonjs', '--moduleResolution', 'bundler', '--outDir', 'dist/cjs', '--noCheck');
+writeFileSync('dist/cjs/package.json', '{ "type": "commonjs" }\n');
