@@ -1,0 +1,55 @@
+/** One call to the client, in a form that can be sent as often as `repeat` allows. */
+export interface Call {
+  readonly request: Request;
+  /** Goes beside `request` in each attempt. It keeps what a `Request` does not, such as Node's `dispatcher`. */
+  readonly init: RequestInit;
+  readonly signal: AbortSignal | undefined;
+  readonly repeat: 'always' | 'if-never-left' | 'never';
+}
+
+const IDEMPOTENT_METHODS = new Set(['GET', 'HEAD', 'OPTIONS', 'PUT', 'DELETE']);
+
+/** Takes the arguments of `fetch`. What `fetch` would reject as invalid is rejected here, before any attempt. */
+export async function prepareCall(
+  input: string | URL | Request,
+  init: RequestInit | undefined,
+  generateIdempotencyKey: boolean,
+): Promise<Call> {
+  const signal = init?.signal === undefined && input instanceof Request ? input.signal : init?.signal;
+  signal?.throwIfAborted();
+
+  const request = new Request(input, init);
+  const { headers, referrer, referrerPolicy } = request;
+  const idempotent = IDEMPOTENT_METHODS.has(request.method);
+  if (generateIdempotencyKey && !idempotent && !headers.get('idempotency-key')) {
+    headers.set('idempotency-key', crypto.randomUUID());
+  }
+
+  // Any init resets the referrer of a Request, unless it names it again.
+  const members = { ...init, headers, referrer, referrerPolicy };
+  const body = await replayableBody(request, init?.body);
+  const safe = idempotent || Boolean(headers.get('idempotency-key'));
+  return {
+    request,
+    init: { ...members, body },
+    signal: signal ?? undefined,
+    repeat: body === undefined ? 'never' : safe ? 'always' : 'if-never-left',
+  };
+}
+
+/** The body as a value that cannot change between attempts, `null` for none, or `undefined` for a stream. */
+async function replayableBody(request: Request, given: unknown): Promise<string | Blob | null | undefined> {
+  if (typeof given === 'string' || given instanceof Blob) return given;
+  if (request.body === null) return null;
+
+  // A Request does not show whether its body was made from a stream. But the Fetch standard forbids exactly
+  // those bodies in no-cors mode, and checks that before it touches them.
+  const noCors = { method: 'POST', mode: 'no-cors', cache: 'default', signal: null } as const;
+  let copy: Request;
+  try {
+    copy = new Request(request, noCors);
+  } catch {
+    return undefined;
+  }
+  return copy.blob();
+}

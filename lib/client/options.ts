@@ -1,0 +1,106 @@
+import type { FailureKind } from './failure.js';
+import type { RetryGaveUpError } from './retry-gave-up.error.js';
+import type { Refusal } from './wire/refusal.js';
+
+/** A failed attempt that is about to be repeated. */
+export interface RetryEvent {
+  readonly method: string;
+  readonly url: string;
+  /** The attempt that failed, counted from 1. */
+  readonly attempt: number;
+  readonly kind: FailureKind;
+  /** 429, 503 or 504; `undefined` when no response came. */
+  readonly status: number | undefined;
+  readonly refusal: Refusal | undefined;
+  /** What `fetch` rejected with, when no response came. */
+  readonly cause: unknown;
+  /** The wait before the next attempt, jitter included. */
+  readonly waitMs: number;
+}
+
+/** Numbers may be given as digits in a string, as they come from the environment. */
+export interface RateLimitedFetchOptions {
+  /** The most requests that one call sends, the first included. Default 5. */
+  maxAttempts?: number | string;
+  /** The first backoff, which doubles with each attempt. Used when the server names no wait. Default 500. */
+  baseDelayMs?: number | string;
+  /** The most that one call waits in all, in the queue and between attempts. Default 120,000. */
+  maxWaitMs?: number | string;
+  /** How long one attempt may take until its response headers arrive. Default 60,000. */
+  timeoutMs?: number | string;
+  /** Whether calls share what they learn about limits, and wait their turn. Default `true`. */
+  pacing?: boolean;
+  /** The most calls that wait their turn for one origin and credential. Default 10,000. */
+  maxQueued?: number | string;
+  /** Whose budget a request spends. Default: its `Authorization` header, or else `X-API-Key`. */
+  credential?: (request: Request) => string | null | undefined;
+  /**
+   * Gives an `Idempotency-Key` to each POST or PATCH that has none, so that it can be retried.
+   * Only safe if the server honours the key. Default `false`.
+   */
+  generateIdempotencyKey?: boolean;
+  /** Called before each wait for a retry. */
+  onRetry?: (event: RetryEvent) => unknown;
+  /** Called with the error that the call is about to reject with. */
+  onGiveUp?: (error: RetryGaveUpError) => unknown;
+  /** The source of jitter, from 0 to 1. Default `Math.random`. */
+  random?: () => number;
+  /** Sends each attempt. Default: the global `fetch` at the time the client is created. */
+  fetch?: typeof fetch;
+}
+
+type NumericOption = 'maxAttempts' | 'baseDelayMs' | 'maxWaitMs' | 'timeoutMs' | 'maxQueued';
+
+export type Settings = Readonly<
+  Required<Omit<RateLimitedFetchOptions, NumericOption>> & Record<NumericOption, number>
+>;
+
+const MUST_BE_POSITIVE: readonly string[] = ['maxAttempts', 'timeoutMs'];
+const MAY_BE_INFINITE: readonly string[] = ['maxWaitMs', 'timeoutMs'];
+
+/** Fills in the defaults. Throws a `TypeError` that names the option at fault. */
+export function resolveOptions(options: RateLimitedFetchOptions): Settings {
+  const defaults: Settings = {
+    maxAttempts: 5,
+    baseDelayMs: 500,
+    maxWaitMs: 120_000,
+    timeoutMs: 60_000,
+    pacing: true,
+    maxQueued: 10_000,
+    credential: ({ headers }) => headers.get('authorization') ?? headers.get('x-api-key'),
+    generateIdempotencyKey: false,
+    onRetry: () => undefined,
+    onGiveUp: () => undefined,
+    random: () => Math.random(),
+    fetch: globalThis.fetch,
+  };
+  if (typeof options !== 'object' || options === null) reject('the options', 'an object', options);
+
+  const settings: Record<string, unknown> = { ...defaults };
+  for (const [name, value] of Object.entries(options)) {
+    if (!Object.hasOwn(defaults, name)) {
+      const known = Object.keys(defaults).join(', ');
+      throw new TypeError(`createRateLimitedFetch: there is no option "${name}". The options are ${known}.`);
+    }
+    if (value === undefined) continue;
+    const type = name === 'fetch' ? 'function' : typeof settings[name];
+    if (type !== 'number' && typeof value !== type) reject(name, `a ${type}`, value);
+    settings[name] = type === 'number' ? toNumber(name, value) : value;
+  }
+  return settings as Settings;
+}
+
+function toNumber(name: string, value: unknown): number {
+  const number = typeof value === 'string' && /^\d+$/.test(value) ? Number(value) : value;
+  const least = MUST_BE_POSITIVE.includes(name) ? 1 : 0;
+  const mayBeInfinite = MAY_BE_INFINITE.includes(name);
+  if (typeof number === 'number' && number >= least) {
+    if (Number.isInteger(number) || (mayBeInfinite && number === Infinity)) return number;
+  }
+  return reject(name, `a whole number of at least ${least}${mayBeInfinite ? ', or Infinity' : ''}`, value);
+}
+
+function reject(name: string, expected: string, value: unknown): never {
+  const given = typeof value === 'string' ? `"${value}"` : typeof value === 'function' ? 'a function' : value;
+  throw new TypeError(`createRateLimitedFetch: ${name} must be ${expected}, but got ${String(given)}.`);
+}

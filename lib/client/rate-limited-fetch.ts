@@ -1,0 +1,77 @@
+import { attempt } from './attempt.js';
+import { backoffFor } from './backoff.js';
+import { prepareCall, type Call } from './call.js';
+import type { Failure } from './failure.js';
+import { resolveOptions, type RateLimitedFetchOptions, type Settings } from './options.js';
+import { Pacer } from './pacing/pacer.js';
+import { RetryGaveUpError, type GiveUpReason } from './retry-gave-up.error.js';
+import { sleep } from './timers.js';
+
+/**
+ * Returns a `fetch` that paces its calls by the server's rate-limit fields, retries what is transient and safe
+ * to repeat, and rejects with `RetryGaveUpError` at its caps. Calls through one client share what it has learned.
+ */
+export function createRateLimitedFetch(options: RateLimitedFetchOptions = {}): typeof fetch {
+  const settings = resolveOptions(options);
+  const pacer = settings.pacing ? new Pacer(settings) : undefined;
+  return async (input, init) =>
+    run(await prepareCall(input, init, settings.generateIdempotencyKey), pacer, settings);
+}
+
+async function run(call: Call, pacer: Pacer | undefined, settings: Settings): Promise<Response> {
+  const { request, signal } = call;
+  // RFC 9110 §9.2.2: a request that is not idempotent gets one automatic retry at most.
+  const maxAttempts = Math.min(settings.maxAttempts, call.repeat === 'always' ? Infinity : 2);
+  let attempts = 0;
+  let waitLeftMs = settings.maxWaitMs;
+  let last: Failure | undefined;
+
+  const giveUp = (reason: GiveUpReason, failure: Failure): RetryGaveUpError => {
+    const error = new RetryGaveUpError(reason, request, attempts, failure);
+    void notify(settings.onGiveUp, error);
+    return error;
+  };
+
+  for (;;) {
+    const turn = await pacer?.waitForTurn(request, waitLeftMs, signal);
+    if (turn && 'reason' in turn) {
+      const retryAfterMs = turn.retryAfterMs ?? last?.retryAfterMs;
+      throw giveUp(turn.reason, { kind: turn.kind, ...last, retryAfterMs });
+    }
+    waitLeftMs = Math.max(0, waitLeftMs - (turn?.waitedMs ?? 0));
+
+    // Only now is it certain that the previous response was not the last one.
+    void last?.response?.body?.cancel().catch(() => undefined);
+    attempts += 1;
+    const outcome = await attempt(call, turn, settings);
+    if ('answer' in outcome) return outcome.answer;
+    signal?.throwIfAborted();
+    last = outcome.failure;
+
+    if (attempts >= maxAttempts) throw giveUp('max-attempts', last);
+    const { leastMs, jitterMs } = backoffFor(last, attempts, settings.baseDelayMs);
+    if (leastMs > waitLeftMs) throw giveUp('max-wait', last);
+    const waitMs = leastMs + Math.floor(unit(settings.random()) * Math.min(jitterMs, waitLeftMs - leastMs));
+
+    const { method, url } = request;
+    const { kind, response, refusal, cause } = last;
+    const event = { method, url, attempt: attempts, kind, status: response?.status, refusal, cause, waitMs };
+    void notify(settings.onRetry, event);
+    await sleep(waitMs, signal);
+    waitLeftMs -= waitMs;
+  }
+}
+
+/** Keeps a faulty source of jitter from shortening a wait. */
+function unit(value: number): number {
+  return value > 0 ? Math.min(value, 1) : 0;
+}
+
+/** A hook only observes: the call neither waits for it nor fails with it. */
+async function notify<T>(hook: (event: T) => unknown, event: T): Promise<void> {
+  try {
+    await hook(event);
+  } catch (error) {
+    console.error('createRateLimitedFetch: a hook failed.', error);
+  }
+}

@@ -1,0 +1,66 @@
+import type { Failure, FailureKind } from './failure.js';
+import type { Refusal } from './wire/refusal.js';
+
+/** The cap that was reached: `maxAttempts`, `maxWaitMs` or `maxQueued`. */
+export type GiveUpReason = 'max-attempts' | 'max-wait' | 'queue-full';
+
+const REASONS: Record<GiveUpReason, string> = {
+  'max-attempts': 'no attempts are left',
+  'max-wait': 'the wait would exceed maxWaitMs',
+  'queue-full': 'maxQueued calls are already waiting',
+};
+
+const KINDS: Record<FailureKind, string> = {
+  quota: 'The quota is spent',
+  ban: 'The caller is banned',
+  outage: 'The service is unavailable',
+  timeout: 'The attempt timed out',
+  network: 'The connection failed',
+};
+
+/** A call reached one of its caps. If the last attempt got no response, `cause` is its error. */
+export class RetryGaveUpError extends Error {
+  override readonly name = 'RetryGaveUpError';
+  readonly reason: GiveUpReason;
+  /** The requests sent. 0 means that the call never left the queue. */
+  readonly attempts: number;
+  readonly kind: FailureKind;
+  readonly method: string;
+  readonly url: string;
+  /** The key that the attempts carried. Send it again when resending the call. */
+  readonly idempotencyKey: string | undefined;
+  /** With its body unread. Not named `response`, which axios would take for one of its own and write to. */
+  readonly lastResponse: Response | undefined;
+  readonly status: number | undefined;
+  readonly refusal: Refusal | undefined;
+  /** The wait that the server asked for, if it named one. */
+  readonly retryAfterMs: number | undefined;
+
+  constructor(reason: GiveUpReason, request: Request, attempts: number, failure: Failure) {
+    super(
+      describe(reason, request, attempts, failure),
+      failure.cause === undefined ? undefined : { cause: failure.cause },
+    );
+    this.reason = reason;
+    this.attempts = attempts;
+    this.kind = failure.kind;
+    this.method = request.method;
+    this.url = request.url;
+    this.idempotencyKey = request.headers.get('idempotency-key') ?? undefined;
+    this.lastResponse = failure.response;
+    this.status = failure.response?.status;
+    this.refusal = failure.refusal;
+    this.retryAfterMs = failure.retryAfterMs;
+  }
+}
+
+function describe(reason: GiveUpReason, request: Request, attempts: number, failure: Failure): string {
+  // The query is left out: it may hold a secret, and messages end up in logs.
+  const target = `${request.method} ${request.url.replace(/[?#].*/, '')}`;
+  const tries = `${attempts} attempt${attempts === 1 ? '' : 's'}`;
+  const status = failure.response ? ` (${failure.response.status})` : '';
+  const wait = failure.retryAfterMs
+    ? `; the server asks for ${Math.ceil(failure.retryAfterMs / 1000)} s`
+    : '';
+  return `Gave up on ${target} after ${tries}: ${REASONS[reason]}. ${KINDS[failure.kind]}${status}${wait}.`;
+}
