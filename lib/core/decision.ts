@@ -1,0 +1,52 @@
+import type { Policy } from './policy.js';
+import type { Outcome, PolicyHit } from './store.js';
+
+/** What one policy says about one request. */
+export interface Decision {
+  /** The policy's name. */
+  readonly policy: string;
+  /** What the policy counts by; `'key'` is a key of the app's own. */
+  readonly by: Policy['by'];
+  /** The address, or the hash that stands for a credential or key. */
+  readonly subject: string;
+  readonly allowed: boolean;
+  readonly banned: boolean;
+  readonly limit: number;
+  readonly windowMs: number;
+  readonly cost: number;
+  /** The units that would pass now. */
+  readonly remaining: number;
+  /** 0 if allowed. Otherwise the time until this policy would let the request pass. */
+  readonly retryAfterMs: number;
+  /** The time until `remaining` grows. */
+  readonly resetMs: number;
+}
+
+export function toDecision({ budget, subject, cost }: PolicyHit, outcome: Outcome): Decision {
+  const { verdict } = outcome;
+  return {
+    policy: budget.name,
+    by: budget.by,
+    subject,
+    allowed: verdict === 'admitted',
+    banned: verdict === 'banned' || verdict === 'newly-banned',
+    limit: outcome.limit,
+    windowMs: budget.windowMs,
+    cost,
+    remaining: outcome.remaining,
+    retryAfterMs: outcome.retryAfterMs,
+    resetMs: outcome.resetMs,
+  };
+}
+
+/** The violated policy with the longest wait; among equals, the first. */
+export function slowestViolated(decisions: readonly Decision[]): Decision | undefined {
+  let slowest: Decision | undefined;
+  for (const decision of decisions) {
+    if (!decision.allowed && decision.retryAfterMs > (slowest?.retryAfterMs ?? -1)) slowest = decision;
+  }
+  return slowest;
+}
+
+/** Why the service, rather than a caller's budget, turns a request away. */
+export type OutageReason = 'capacity' | 'maintenance' | 'store';

@@ -1,0 +1,12 @@
+import { readAmount } from './validation.js';
+
+/** A helper that turns a number of some unit, or its digits from the environment, into milliseconds. */
+const unit =
+  (name: string, unitMs: number) =>
+  (amount: number | string): number =>
+    Math.round(readAmount(amount, `${name}()`) * unitMs);
+
+export const seconds = unit('seconds', 1000);
+export const minutes = unit('minutes', 60_000);
+export const hours = unit('hours', 3_600_000);
+export const days = unit('days', 86_400_000);

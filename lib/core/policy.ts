@@ -1,0 +1,158 @@
+import { digest } from './digest.js';
+import { minutes } from './durations.js';
+import { readRouteSelector, type RouteOptions, type RouteSelector } from './route-pattern.js';
+import {
+  invalid,
+  optional,
+  quoteAll,
+  RateLimitConfigError,
+  readChoice,
+  readDuration,
+  readFlag,
+  readFunction,
+  readOptions,
+  readWhole,
+  type Whole,
+} from './validation.js';
+
+/** The request of Express or Fastify. It is untyped so that a function may declare the type it expects. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any
+export type AnyRequest = any;
+
+export type Stage = 'before-auth' | 'after-auth';
+
+export type OnStoreFailure = 'local' | 'allow' | 'reject';
+
+/** What identifies a subject. `undefined`, `null` and `''` mean that there is none. */
+export type SubjectId = string | number | bigint | { toString(): string } | null | undefined;
+
+/** A whole number, or a function that works it out for each request. */
+export type AmountOption = Whole | ((request: AnyRequest) => Whole | Promise<Whole>);
+
+export type Amount = number | Exclude<AmountOption, Whole>;
+
+export interface PolicyOptions {
+  /**
+   * Who is counted. `'ip'` and `'bearer'` (the bearer value as sent) run before authentication, `'token'`
+   * (the authenticated credential) after it. A request without the key is not counted by this policy.
+   */
+  by: 'ip' | 'bearer' | 'token' | { stage: Stage; key: (request: AnyRequest) => SubjectId };
+  /** Units per window. 0 refuses everything. */
+  limit: AmountOption;
+  /** Default: one minute. */
+  windowMs?: Whole;
+  /** One budget over all covered routes (the default), one per route, or one per route and parameter values. */
+  per?: 'subject' | 'route' | 'url';
+  /** Narrows the module's routes. With `include: []` the policy applies only where a decorator names it. */
+  routes?: RouteOptions;
+  /** The hit is taken up front, and given back when this is false for the response's status. */
+  countIf?: (status: number) => boolean;
+  /** Shuts out, for `forMs`, a subject that is refused `afterRefusals` times within one window. */
+  ban?: { afterRefusals: Whole; forMs: Whole };
+  /** Decide and report, but never refuse and never show in headers. */
+  shadow?: boolean;
+  /** Default: the module's. */
+  onStoreFailure?: OnStoreFailure;
+}
+
+export interface Ban {
+  readonly afterRefusals: number;
+  readonly forMs: number;
+}
+
+/** A validated policy, or the budget of its own that a decorator derives from one. */
+export interface Policy {
+  readonly name: string;
+  /** Names the budget in a store: letters, digits and `-_.!~*'()%@`. */
+  readonly id: string;
+  readonly by: 'ip' | 'bearer' | 'token' | 'key';
+  readonly key: ((request: AnyRequest) => SubjectId) | undefined;
+  readonly stage: Stage;
+  readonly limit: Amount;
+  readonly windowMs: number;
+  readonly per: 'subject' | 'route' | 'url';
+  readonly routes: RouteSelector;
+  readonly countIf: ((status: number) => boolean) | undefined;
+  readonly ban: Ban | undefined;
+  readonly shadow: boolean;
+  readonly onStoreFailure: OnStoreFailure;
+}
+
+export const readLimit = (value: unknown, name: string): number => readWhole(value, name, 0);
+
+export const readCost = (value: unknown, name: string): number => readWhole(value, name, 1);
+
+/** Checks a fixed amount now; what a function returns is checked on each request. */
+export const readAmountOption = (value: AmountOption, name: string, read: typeof readLimit): Amount =>
+  typeof value === 'function' ? value : read(value, name);
+
+export const readOnStoreFailure = (value: unknown, name: string): OnStoreFailure =>
+  readChoice(value, name, ['local', 'allow', 'reject']);
+
+function readBy(by: PolicyOptions['by'], name: string): Pick<Policy, 'by' | 'key' | 'stage'> {
+  if (typeof by !== 'object') {
+    const kind = readChoice(by, `${name} (unless it is { stage, key })`, ['ip', 'bearer', 'token']);
+    return { by: kind, key: undefined, stage: kind === 'token' ? 'after-auth' : 'before-auth' };
+  }
+  const { stage, key } = readOptions(by, name, ['stage', 'key']);
+  return {
+    by: 'key',
+    key: readFunction(key, `${name}.key`),
+    stage: readChoice(stage, `${name}.stage`, ['before-auth', 'after-auth']),
+  };
+}
+
+function readBan(ban: NonNullable<PolicyOptions['ban']>, name: string): Ban {
+  const { afterRefusals, forMs } = readOptions(ban, name, ['afterRefusals', 'forMs']);
+  return {
+    afterRefusals: readWhole(afterRefusals, `${name}.afterRefusals`, 1),
+    forMs: readDuration(forMs, `${name}.forMs`),
+  };
+}
+
+export function readPolicy(name: string, options: PolicyOptions, onStoreFailure: OnStoreFailure): Policy {
+  // Names go into headers, and `@RateLimit('120')` has to mean a limit.
+  if (!/^(?!\d+$)[!-~]([ -~]{0,62}[!-~])?$/.test(name)) {
+    throw invalid('A name in policies', 'up to 64 printable ASCII characters, and not only digits', name);
+  }
+  const at = `policies.${name}`;
+  readOptions(options, at, [
+    'by',
+    'limit',
+    'windowMs',
+    'per',
+    'routes',
+    'countIf',
+    'ban',
+    'shadow',
+    'onStoreFailure',
+  ]);
+  return {
+    name,
+    id: encodeURIComponent(name),
+    ...readBy(options.by, `${at}.by`),
+    limit: readAmountOption(options.limit, `${at}.limit`, readLimit),
+    windowMs: readDuration(options.windowMs ?? minutes(1), `${at}.windowMs`),
+    per: readChoice(options.per ?? 'subject', `${at}.per`, ['subject', 'route', 'url']),
+    routes: readRouteSelector(options.routes, `${at}.routes`),
+    countIf: optional(options.countIf, `${at}.countIf`, readFunction),
+    ban: optional(options.ban, `${at}.ban`, readBan),
+    shadow: readFlag(options.shadow ?? false, `${at}.shadow`),
+    onStoreFailure: readOnStoreFailure(options.onStoreFailure ?? onStoreFailure, `${at}.onStoreFailure`),
+  };
+}
+
+/** The budget that a decorator at `place` puts in the stead of `policy`'s. */
+export function ownBudget(policy: Policy, place: string, limit: Amount, windowMs = policy.windowMs): Policy {
+  return { ...policy, id: `${policy.id}@${digest(place, 8)}`, limit, windowMs, per: 'subject' };
+}
+
+/** The policy called `name`; `user` says who asked, for the error. */
+export function namedPolicy(policies: ReadonlyMap<string, Policy>, name: string, user: string): Policy {
+  const policy = policies.get(name);
+  if (policy !== undefined) return policy;
+  throw new RateLimitConfigError(
+    `${user} needs a policy named '${name}', but the policies are ${quoteAll(policies.keys()) || 'none'}. ` +
+      'Name one of those, or declare it under `policies`.',
+  );
+}

@@ -1,0 +1,99 @@
+import { METHODS } from 'node:http';
+import { invalid, readList, readOptions } from './validation.js';
+
+/**
+ * `'/v1/*'`, `'POST /v1/auth/login'` or a RegExp for the path. `*` stands for any text, slashes included,
+ * and `:name` for a route parameter of any name. Letter case and a trailing slash do not matter.
+ */
+export type RoutePattern = string | RegExp;
+
+export interface RouteOptions {
+  /** Default: every route. */
+  include?: readonly RoutePattern[];
+  exclude?: readonly RoutePattern[];
+}
+
+/** What patterns are matched against: a declared route, or the path of a request that has none. */
+export interface Endpoint {
+  readonly method: string;
+  readonly path: string;
+  readonly declared: boolean;
+}
+
+export interface Pattern {
+  /** The option that holds the pattern, and the pattern as written. */
+  readonly source: string;
+  matches(endpoint: Endpoint): boolean;
+}
+
+export interface RouteSelector {
+  readonly include: readonly Pattern[] | undefined;
+  readonly exclude: readonly Pattern[];
+}
+
+/** Whether `text` is the `parts` in order with anything between them. It never backtracks: paths are the caller's. */
+function compileGlob(parts: readonly string[]): (text: string) => boolean {
+  const last = parts.length - 1;
+  const searches = parts.map(
+    (part, index) => new RegExp(`${index === 0 ? '^' : ''}${part}${index === last ? '$' : ''}`, 'gi'),
+  );
+  return (text) => {
+    let from = 0;
+    return searches.every((search) => {
+      search.lastIndex = from;
+      const found = search.test(text);
+      from = search.lastIndex;
+      return found;
+    });
+  };
+}
+
+function compilePath(path: string, parameter: string): (path: string) => boolean {
+  const glob = (text: string): ((path: string) => boolean) =>
+    compileGlob(
+      text.split('*').map((part) => part.replace(/[.+?^${}()|[\]\\]/g, '\\$&').replace(/\/:\w+/g, parameter)),
+    );
+  const whole = glob(path);
+  if (!path.endsWith('/*')) return whole;
+  const parent = glob(path.slice(0, -2));
+  return (text) => whole(text) || parent(text);
+}
+
+export function readPattern(pattern: RoutePattern, name: string): Pattern {
+  const source = `${name} (${String(pattern)})`;
+  if (typeof pattern === 'object' && typeof pattern?.source === 'string') {
+    const regExp = new RegExp(pattern.source, `${pattern.flags.replace(/[giy]/g, '')}i`);
+    return { source, matches: ({ path }) => regExp.test(path) };
+  }
+
+  const parts = typeof pattern === 'string' ? /^\s*(?:(\w+)\s+)?(\S+)\s*$/.exec(pattern) : null;
+  const method = parts?.[1]?.toUpperCase();
+  if (parts?.[2] === undefined || (method !== undefined && !METHODS.includes(method))) {
+    throw invalid(name, "a pattern such as '/v1/*' or 'POST /v1/auth/login', or a RegExp", pattern);
+  }
+  const path = parts[2].replace(/^(?![/*])/, '/').replace(/(?<=.)\/$/, '');
+  const matchesDeclared = compilePath(path, '/:\\w+');
+  const matchesRequested = compilePath(path, '/[^/]+');
+  return {
+    source,
+    matches: (endpoint) =>
+      (method === undefined || method === endpoint.method) &&
+      (endpoint.declared ? matchesDeclared : matchesRequested)(endpoint.path),
+  };
+}
+
+export function readRouteSelector(options: RouteOptions = {}, name: string): RouteSelector {
+  const { include, exclude = [] } = readOptions(options, name, ['include', 'exclude']);
+  const readAll = (patterns: readonly RoutePattern[], list: string): Pattern[] =>
+    readList(patterns, list).map((pattern, index) => readPattern(pattern, `${list}[${index}]`));
+  return {
+    include: include === undefined ? undefined : readAll(include, `${name}.include`),
+    exclude: readAll(exclude, `${name}.exclude`),
+  };
+}
+
+export const includes = ({ include }: RouteSelector, endpoint: Endpoint): boolean =>
+  include?.some((pattern) => pattern.matches(endpoint)) ?? true;
+
+export const selects = (selector: RouteSelector, endpoint: Endpoint): boolean =>
+  includes(selector, endpoint) && !selector.exclude.some((pattern) => pattern.matches(endpoint));

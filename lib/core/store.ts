@@ -1,0 +1,108 @@
+import type { Clock } from './clock.js';
+import type { Ban, Policy, Stage } from './policy.js';
+
+export type MaybePromise<T> = T | Promise<T>;
+
+export const DEFAULT_TIMEOUT_MS = 100;
+
+/** What a store needs to know of a policy. */
+export interface Budget {
+  /** The policy's name. */
+  readonly name: string;
+  /** Letters, digits and `-_.!~*'()%@`. */
+  readonly id: string;
+  readonly windowMs: number;
+  readonly ban?: Ban | undefined;
+  /** A caller can make up subjects before authentication, so those are the first to give way to a cap. */
+  readonly stage: Stage;
+}
+
+/** One policy's claim on one bucket. A bucket is `budget.id`, `subject` and `partition` together. */
+export interface Hit {
+  readonly budget: Budget;
+  /** An address or a hash: at most 39 letters, digits and `-_.:`. Overrides and bans belong to it. */
+  readonly subject: string;
+  /** A hash of the route or URL for a policy that counts those apart, and otherwise empty. */
+  readonly partition: string;
+  /** The limit, unless the subject has an override. */
+  readonly limit: number;
+  readonly cost: number;
+  /** A shadow hit that does not fit is left out, and does not hold back the others. */
+  readonly shadow: boolean;
+}
+
+/** A hit as the limiter makes it, with the whole policy behind its budget. */
+export interface PolicyHit extends Hit {
+  readonly budget: Policy;
+}
+
+/** How one hit fared. */
+export interface Outcome {
+  /** `'admitted'` says that this hit fits; it was spent only if it has a receipt. */
+  readonly verdict: 'admitted' | 'refused' | 'newly-banned' | 'banned';
+  /** The limit that applied: the override, if there is one. */
+  readonly limit: number;
+  /** The units that would pass now. */
+  readonly remaining: number;
+  /** 0 if admitted. Otherwise the time until this hit would fit, or the window if it never will. */
+  readonly retryAfterMs: number;
+  /** The time until `remaining` grows (the window, if it never will), and no more than a refusal's wait. */
+  readonly resetMs: number;
+  /** What `refund` needs to find the hit again; undefined if nothing was spent. */
+  readonly receipt: unknown;
+}
+
+/** A limit for one subject, in place of the policy's. */
+export interface Override {
+  readonly limit: number;
+  readonly expiresInMs?: number | undefined;
+}
+
+/**
+ * Keeps buckets, bans and overrides, and owns the time by which they age. A refusal is an outcome;
+ * an outage is an error. `storeContract` in the `/testing` entry point checks an implementation.
+ */
+export interface Store {
+  /** How long the limiter waits for any call. Default: 100. */
+  readonly timeoutMs?: number;
+  /** Connects. It must settle soon even if the server is away, and go on trying by itself. */
+  open?(): Promise<void>;
+  /** In one atomic step, spends all of the hits or none. Outcomes are in the order of the hits. */
+  take(hits: readonly Hit[]): MaybePromise<Outcome[]>;
+  /** What `take` would say of each hit, changing nothing. */
+  peek(hits: readonly Hit[]): MaybePromise<Outcome[]>;
+  /** Gives back a hit, unless it has left its window. */
+  refund(hit: Hit, receipt: unknown): MaybePromise<void>;
+  /** Empties the hit's bucket and lifts its subject's ban. An override stays. */
+  reset(hit: Hit): MaybePromise<void>;
+  /** Sets the subject's override, or clears it when given undefined. */
+  override(budget: Budget, subject: string, override: Override | undefined): MaybePromise<void>;
+  /** Forgets everything. Only the test helpers call it. */
+  clear(): MaybePromise<void>;
+  close(): MaybePromise<void>;
+}
+
+/** What the app lends to its store. */
+export interface StoreHost {
+  readonly clock: Clock;
+  /** Reports that a cap made the store drop, or decline to keep, a live bucket. */
+  evicted(budget: Budget): void;
+}
+
+/** Describes a store. Each app calls it once, and it opens no connection. */
+export type StoreFactory = (host: StoreHost) => Store;
+
+/** The store did not answer, and the call had nothing to fall back on. */
+export class StoreUnavailableError extends Error {
+  override readonly name = 'StoreUnavailableError';
+}
+
+/** A store with its failures dealt with: a hit that `onStoreFailure: 'allow'` let through has no outcome. */
+export interface GuardedStore extends Omit<Store, 'take' | 'peek'> {
+  /** False while the store is failing. */
+  readonly available: boolean;
+  /** Brings `available` up to date, for a process that has had no traffic. */
+  check?(): Promise<void>;
+  take(hits: readonly PolicyHit[]): MaybePromise<(Outcome | undefined)[]>;
+  peek(hits: readonly PolicyHit[]): MaybePromise<(Outcome | undefined)[]>;
+}
