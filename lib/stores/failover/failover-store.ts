@@ -1,0 +1,248 @@
+import { messageOf, type Log, type Signals } from '../../core/events.js';
+import {
+  DEFAULT_TIMEOUT_MS,
+  StoreUnavailableError,
+  type Budget,
+  type GuardedStore,
+  type Hit,
+  type MaybePromise,
+  type Outcome,
+  type Override,
+  type PolicyHit,
+  type Store,
+  type StoreHost,
+} from '../../core/store.js';
+import { DEFAULT_MAX_KEYS, MemoryStore } from '../memory/memory-store.js';
+import { Breaker } from './breaker.js';
+import { Deadlines, type Watched } from './deadlines.js';
+import { RefusalMemory } from './refusal-memory.js';
+
+type Outcomes = (Outcome | undefined)[];
+
+/** Where a hit was counted. */
+interface Receipt {
+  readonly shared: unknown;
+  readonly local: unknown;
+}
+
+const withReceipt = (outcome: Outcome, shared: unknown, local: unknown): Outcome => ({
+  verdict: outcome.verdict,
+  limit: outcome.limit,
+  remaining: outcome.remaining,
+  retryAfterMs: outcome.retryAfterMs,
+  resetMs: outcome.resetMs,
+  receipt: outcome.receipt === undefined ? undefined : ({ shared, local } satisfies Receipt),
+});
+
+const PROBE: Budget = { name: 'probe', id: '@probe', windowMs: 1, stage: 'before-auth' };
+const NOBODY = { subject: '-' };
+
+/**
+ * Stands between the limiter and a shared store. It puts a deadline on every call, answers repeated
+ * refusals itself, and keeps a local copy of this process's counts with which to go on during an outage.
+ */
+export class FailoverStore implements GuardedStore {
+  private readonly local: MemoryStore;
+  private readonly refusals = new RefusalMemory();
+  private readonly deadlines: Deadlines;
+  private readonly breaker: Breaker;
+  readonly timeoutMs: number;
+  private opening: Promise<void> | undefined;
+  private isOpen = false;
+
+  constructor(
+    private readonly shared: Store,
+    private readonly host: StoreHost,
+    private readonly signals: Signals,
+    log: Log,
+  ) {
+    this.timeoutMs = shared.timeoutMs ?? DEFAULT_TIMEOUT_MS;
+    this.deadlines = new Deadlines(this.timeoutMs);
+    this.breaker = new Breaker(signals, log);
+    // While the shared store has the real counts, an eviction from the copy is no news.
+    const evicted = (budget: Budget): void => (this.available ? undefined : host.evicted(budget));
+    this.local = new MemoryStore({ clock: host.clock, evicted }, DEFAULT_MAX_KEYS);
+  }
+
+  get available(): boolean {
+    return this.breaker.cause === undefined;
+  }
+
+  /** Never fails: the app starts without its store. */
+  open(): Promise<void> {
+    return (this.opening ??= (async () => {
+      try {
+        await this.shared.open?.();
+        await this.probe(NOBODY);
+      } catch (error) {
+        this.trip(error, [NOBODY]);
+      }
+      this.isOpen = true;
+    })());
+  }
+
+  async check(): Promise<void> {
+    await this.open();
+    if (this.available) await this.probe(NOBODY).catch((error: unknown) => this.trip(error, [NOBODY]));
+  }
+
+  take(hits: readonly PolicyHit[]): MaybePromise<Outcomes> {
+    if (!this.isOpen) return this.open().then(() => this.take(hits));
+    const askedAt = this.host.clock.now();
+    const remembered = this.refusals.recall(hits, askedAt);
+    if (remembered !== undefined) return remembered;
+    if (!this.available) return this.decideLocally('take', hits);
+
+    let admittedLocally = false;
+    return this.call(
+      () => this.shared.take(hits),
+      (outcomes) => this.follow(hits, outcomes, askedAt),
+      (error) => {
+        this.trip(error, hits);
+        const outcomes = this.decideLocally('take', hits);
+        admittedLocally = outcomes.every((it, at) => it?.verdict === 'admitted' || !it || hits[at]!.shadow);
+        return outcomes;
+      },
+      // The store spent the hits after all. They stay spent only if the request went through.
+      (outcomes) =>
+        admittedLocally || hits.forEach((hit, at) => this.refundShared(hit, outcomes[at]?.receipt)),
+    );
+  }
+
+  peek(hits: readonly PolicyHit[]): MaybePromise<Outcomes> {
+    if (!this.isOpen) return this.open().then(() => this.peek(hits));
+    if (!this.available) return this.decideLocally('peek', hits);
+    return this.call<Outcome[], Outcomes>(
+      () => this.shared.peek(hits),
+      (outcomes) => outcomes,
+      (error) => {
+        this.trip(error, hits);
+        return this.decideLocally('peek', hits);
+      },
+    );
+  }
+
+  refund(hit: Hit, receipt: unknown): void {
+    const { shared, local } = receipt as Receipt;
+    if (local !== undefined) this.local.refund(hit, local);
+    if (this.available) this.refundShared(hit, shared);
+  }
+
+  reset(hit: Hit): Promise<void> {
+    return this.change((store) => store.reset(hit));
+  }
+
+  override(budget: Budget, subject: string, override: Override | undefined): Promise<void> {
+    return this.change((store) => store.override(budget, subject, override));
+  }
+
+  clear(): Promise<void> {
+    return this.change((store) => store.clear());
+  }
+
+  async close(): Promise<void> {
+    // Nothing opens after this.
+    await (this.opening ??= Promise.resolve());
+    this.isOpen = true;
+    this.breaker.close();
+    await this.shared.close();
+    this.deadlines.close();
+    this.local.close();
+  }
+
+  /** Settles with what `answered` or `failed` returns, by the deadline. `late` gets an answer that comes after it. */
+  private call<T, R>(
+    ask: () => MaybePromise<T>,
+    answered: (answer: T) => R,
+    failed: (error: unknown) => R,
+    late?: (answer: T) => unknown,
+  ): Promise<R> {
+    const { storeLatenciesMs } = this.signals;
+    const startedAt = storeLatenciesMs.active ? performance.now() : 0;
+    return new Promise<R>((resolve, reject) => {
+      const fail = (error: unknown): void => {
+        if (watched.settled) return;
+        watched.settled = true;
+        try {
+          resolve(failed(error));
+        } catch (refusal) {
+          // eslint-disable-next-line @typescript-eslint/prefer-promise-reject-errors -- passed on as it was thrown
+          reject(refusal);
+        }
+      };
+      const succeed = (answer: T): void => {
+        if (watched.settled) return void late?.(answer);
+        try {
+          resolve(answered(answer));
+        } catch (malformed) {
+          return fail(malformed);
+        }
+        watched.settled = true;
+        if (startedAt > 0) storeLatenciesMs.send(performance.now() - startedAt);
+      };
+      const watched: Watched = {
+        settled: false,
+        expire: () => fail(new Error(`no answer within ${this.timeoutMs} ms`)),
+      };
+      this.deadlines.watch(watched);
+      try {
+        Promise.resolve(ask()).then(succeed, fail);
+      } catch (error) {
+        fail(error);
+      }
+    });
+  }
+
+  /** A call with nothing to fall back on. */
+  private demand(ask: () => MaybePromise<unknown>): Promise<unknown> {
+    const fail = (error: unknown): never => {
+      throw new StoreUnavailableError(messageOf(error));
+    };
+    return this.call(ask, (answer) => answer, fail);
+  }
+
+  private async change(apply: (store: Store) => MaybePromise<void>): Promise<void> {
+    await this.open();
+    await this.demand(() => apply(this.shared));
+    await apply(this.local);
+    this.refusals.forget(this.host.clock.now());
+  }
+
+  /** A refund that fails leaves a hit counted until its window ends, which is no reason to give up on the store. */
+  private refundShared(hit: Hit, receipt: unknown): void {
+    if (receipt !== undefined) this.demand(() => this.shared.refund(hit, receipt)).catch(() => undefined);
+  }
+
+  private follow(hits: readonly PolicyHit[], outcomes: readonly Outcome[], askedAt: number): Outcomes {
+    const now = this.host.clock.now();
+    this.refusals.learn(hits, outcomes, askedAt, now);
+    return hits.map((hit, index) => {
+      const outcome = outcomes[index]!;
+      const local = hit.budget.onStoreFailure === 'local' ? this.local.follow(hit, outcome) : undefined;
+      return withReceipt(outcome, outcome.receipt, local);
+    });
+  }
+
+  private decideLocally(operation: 'take' | 'peek', hits: readonly PolicyHit[]): Outcomes {
+    if (hits.some(({ budget, shadow }) => budget.onStoreFailure === 'reject' && !shadow)) {
+      throw new StoreUnavailableError(this.breaker.cause);
+    }
+    const counted = hits.filter(({ budget }) => budget.onStoreFailure === 'local');
+    const outcomes = this.local[operation](counted);
+    return hits.map((hit) => {
+      const outcome = outcomes[counted.indexOf(hit)];
+      return outcome && withReceipt(outcome, undefined, outcome.receipt);
+    });
+  }
+
+  /** The probe goes where the failed call went, which in a Cluster may be one shard of many. */
+  private trip(error: unknown, hits: readonly Pick<Hit, 'subject'>[]): void {
+    this.breaker.trip(error, () => Promise.all(hits.map((hit) => this.probe(hit))));
+  }
+
+  /** It writes, since a server that is full or read-only still answers reads. */
+  private probe({ subject }: Pick<Hit, 'subject'>): Promise<unknown> {
+    const hit = { budget: PROBE, subject, partition: '', limit: 1000, cost: 1, shadow: false };
+    return this.demand(() => this.shared.take([hit]));
+  }
+}

@@ -1,0 +1,15 @@
+import type { Log, Signals } from '../core/events.js';
+import type { GuardedStore, StoreFactory, StoreHost } from '../core/store.js';
+import { FailoverStore } from './failover/failover-store.js';
+import { MemoryStore } from './memory/memory-store.js';
+
+/** Builds the store that `factory` describes. Any but the memory store can fail, and gets a failover. */
+export function createGuardedStore(
+  factory: StoreFactory,
+  host: StoreHost,
+  signals: Signals,
+  log: Log,
+): GuardedStore {
+  const store = factory(host);
+  return store instanceof MemoryStore ? store : new FailoverStore(store, host, signals, log);
+}

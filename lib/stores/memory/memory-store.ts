@@ -1,0 +1,253 @@
+import { hitDate } from '../../core/sliding-log.js';
+import type { Budget, Hit, Outcome, Override, Store, StoreFactory, StoreHost } from '../../core/store.js';
+import { readOptions, readWhole, type Whole } from '../../core/validation.js';
+import { detach } from '../detach.js';
+import { Bucket, BucketIndex, type Table } from './bucket-index.js';
+import { Sweeper } from './sweeper.js';
+
+export interface MemoryStoreOptions {
+  /** The most buckets to keep. Default: 250,000, which is about 40 MB of one-hit buckets. */
+  maxKeys?: Whole;
+}
+
+export const DEFAULT_MAX_KEYS = 250_000;
+
+/** Counts in this process. Every decision is synchronous. */
+export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
+  const { maxKeys = DEFAULT_MAX_KEYS } = readOptions(options, 'memoryStore()', ['maxKeys']);
+  const cap = readWhole(maxKeys, 'memoryStore(): maxKeys', 1);
+  return (host) => new MemoryStore(host, cap);
+}
+
+/** All that is kept for one budget. */
+interface Account {
+  readonly counts: Table;
+  /** By subject: the log is its recent refusals, and `heldUntil` the end of its ban. */
+  readonly bans: Table;
+  readonly overrides: Map<string, { readonly limit: number; readonly until: number }>;
+}
+
+/** A hit with its bucket looked up and its verdict reached, before anything is changed. */
+interface Claim {
+  readonly hit: Hit;
+  readonly account: Account;
+  readonly key: string;
+  readonly bucket: Bucket;
+  readonly isNew: boolean;
+  readonly limit: number;
+  verdict: Outcome['verdict'];
+  banLeftMs: number;
+  receipt: number | undefined;
+}
+
+const keyOf = ({ subject, partition }: Hit): string =>
+  partition === '' ? subject : `${subject} ${partition}`;
+
+export class MemoryStore implements Store {
+  readonly available = true;
+  private readonly accounts = new Map<string, Account>();
+  private readonly sweeper = new Sweeper(this);
+  private index: BucketIndex;
+  /** Dates count from here, so that they are small integers, which V8 stores without a box. */
+  private readonly epochMs: number;
+
+  constructor(
+    private readonly host: StoreHost,
+    private readonly maxKeys: number,
+  ) {
+    this.index = this.newIndex();
+    this.epochMs = Math.floor(host.clock.now());
+  }
+
+  /** The number of buckets. */
+  get size(): number {
+    return this.index.size;
+  }
+
+  take(hits: readonly Hit[]): Outcome[] {
+    const now = this.now();
+    const claims: Claim[] = [];
+    let allowed = true;
+    for (const hit of hits) {
+      const claim = this.claim(hit, now);
+      claims.push(claim);
+      if (claim.verdict !== 'admitted' && !hit.shadow) allowed = false;
+    }
+
+    const outcomes: Outcome[] = [];
+    for (const claim of claims) {
+      if (claim.verdict === 'refused') this.strike(claim, now);
+      else if (claim.verdict === 'admitted' && allowed) this.spend(claim, now);
+      const outcome = outcomeOf(claim, now);
+      if (outcome.retryAfterMs > 0) claim.bucket.heldUntil = now + outcome.retryAfterMs;
+      outcomes.push(outcome);
+    }
+    return outcomes;
+  }
+
+  peek(hits: readonly Hit[]): Outcome[] {
+    const now = this.now();
+    return hits.map((hit) => outcomeOf(this.claim(hit, now), now));
+  }
+
+  refund(hit: Hit, receipt: unknown): void {
+    this.claim(hit, this.now()).bucket.amend(receipt as number, -hit.cost);
+  }
+
+  reset(hit: Hit): void {
+    const { counts, bans } = this.accountOf(hit.budget);
+    this.index.remove(counts, keyOf(hit));
+    this.index.remove(bans, hit.subject);
+  }
+
+  override(budget: Budget, subject: string, override: Override | undefined): void {
+    const { overrides } = this.accountOf(budget);
+    if (override === undefined) return void overrides.delete(subject);
+    const until = this.now() + (override.expiresInMs ?? Infinity);
+    overrides.set(overrides.has(subject) ? subject : detach(subject), { limit: override.limit, until });
+  }
+
+  /**
+   * Follows a shared store's answer, so that this store can take over from it: it counts what was spent,
+   * and learns the override, the ban, and that the budget is gone. Returns a receipt for what it counted.
+   */
+  follow(
+    hit: Hit,
+    { verdict, limit, remaining, retryAfterMs, resetMs, receipt }: Outcome,
+  ): number | undefined {
+    const { budget, subject } = hit;
+    const now = this.now();
+    if (limit !== hit.limit) this.override(budget, subject, { limit, expiresInMs: FOLLOWED_OVERRIDE_MS });
+    else this.override(budget, subject, undefined);
+
+    const claim = this.claim(hit, now);
+    if (verdict === 'banned' || verdict === 'newly-banned') {
+      this.standingOf(claim, now).heldUntil = now + Math.min(retryAfterMs, budget.ban?.forMs ?? 0);
+      return undefined;
+    }
+    if (claim.banLeftMs > 0) this.index.remove(claim.account.bans, subject);
+
+    const { bucket } = claim;
+    if (receipt !== undefined) claim.receipt = bucket.add(hitDate(now, limit, budget.windowMs), hit.cost);
+    if (remaining === 0 || verdict === 'refused') {
+      // What other processes spent is dated as early as it can be, so that it never refuses for too long.
+      const elsewhere = limit - remaining - bucket.used;
+      if (elsewhere > 0) bucket.amend(now + resetMs - budget.windowMs, elsewhere);
+      if (verdict === 'refused') bucket.heldUntil = now + retryAfterMs;
+    }
+    if (claim.isNew && bucket.used > 0) this.keep(claim.account.counts, claim.key, bucket, now);
+    return claim.receipt;
+  }
+
+  sweep(count: number): number {
+    return this.index.sweep(count, this.now());
+  }
+
+  clear(): void {
+    this.sweeper.stop();
+    this.accounts.clear();
+    this.index = this.newIndex();
+  }
+
+  close(): void {
+    this.clear();
+  }
+
+  private now(): number {
+    return Math.floor(this.host.clock.now() - this.epochMs);
+  }
+
+  private newIndex(): BucketIndex {
+    return new BucketIndex(this.maxKeys, (budget) => this.host.evicted(budget));
+  }
+
+  private accountOf(budget: Budget): Account {
+    let account = this.accounts.get(budget.id);
+    if (account === undefined) {
+      account = {
+        counts: this.index.addTable(budget),
+        bans: this.index.addTable(budget),
+        overrides: new Map(),
+      };
+      this.accounts.set(budget.id, account);
+    }
+    return account;
+  }
+
+  private claim(hit: Hit, now: number): Claim {
+    const { budget, subject } = hit;
+    const account = this.accountOf(budget);
+    const key = keyOf(hit);
+    const found = account.counts.shardOf(key).get(key);
+    found?.prune(now, budget.windowMs);
+    const bucket = found ?? new Bucket();
+
+    let limit = hit.limit;
+    const override = account.overrides.size === 0 ? undefined : account.overrides.get(subject);
+    if (override !== undefined && override.until > now) limit = override.limit;
+    else if (override !== undefined) account.overrides.delete(subject);
+
+    const bannedUntil = budget.ban && account.bans.shardOf(subject).get(subject)?.heldUntil;
+    const banLeftMs = Math.max(0, (bannedUntil ?? now) - now);
+    const verdict = banLeftMs > 0 ? 'banned' : bucket.used + hit.cost > limit ? 'refused' : 'admitted';
+    return {
+      hit,
+      account,
+      key,
+      bucket,
+      isNew: found === undefined,
+      limit,
+      verdict,
+      banLeftMs,
+      receipt: undefined,
+    };
+  }
+
+  private spend(claim: Claim, now: number): void {
+    const { hit, bucket } = claim;
+    claim.receipt = bucket.add(hitDate(now, claim.limit, hit.budget.windowMs), hit.cost);
+    // Making room for another hit of this stage may have evicted the bucket; then the hit goes with it.
+    if (claim.isNew) this.keep(claim.account.counts, claim.key, bucket, now);
+  }
+
+  /** Counts a refusal towards a ban, and starts the ban with the last one. */
+  private strike(claim: Claim, now: number): void {
+    const { ban, windowMs } = claim.hit.budget;
+    if (ban === undefined) return;
+    const standing = this.standingOf(claim, now);
+    standing.prune(now, windowMs);
+    standing.add(hitDate(now, ban.afterRefusals, windowMs), 1);
+    if (standing.used < ban.afterRefusals) return;
+    standing.clear();
+    standing.heldUntil = now + ban.forMs;
+    claim.verdict = 'newly-banned';
+    claim.banLeftMs = ban.forMs;
+  }
+
+  private standingOf({ account: { bans }, hit: { subject } }: Claim, now: number): Bucket {
+    return bans.shardOf(subject).get(subject) ?? this.keep(bans, subject, new Bucket(), now);
+  }
+
+  private keep(table: Table, key: string, bucket: Bucket, now: number): Bucket {
+    this.index.insert(table, key, bucket, now);
+    this.sweeper.wake();
+    return bucket;
+  }
+}
+
+/** A shared store does not say when an override ends; this is how long an outage may keep one going. */
+const FOLLOWED_OVERRIDE_MS = 3_600_000;
+
+function outcomeOf({ hit, bucket, limit, verdict, banLeftMs, receipt }: Claim, now: number): Outcome {
+  const { windowMs } = hit.budget;
+  const { used } = bucket;
+  const excess = verdict === 'admitted' ? 0 : used + hit.cost - limit;
+  const waitMs = excess <= 0 ? 0 : hit.cost > limit ? windowMs : bucket.timeToFree(excess, now, windowMs);
+  if (banLeftMs > 0) {
+    const retryAfterMs = Math.max(waitMs, banLeftMs);
+    return { verdict, limit, remaining: 0, retryAfterMs, resetMs: retryAfterMs, receipt };
+  }
+  const growsInMs = used === 0 || limit === 0 ? windowMs : bucket.timeToFree(used - limit + 1, now, windowMs);
+  const resetMs = waitMs > 0 ? Math.min(waitMs, growsInMs) : growsInMs;
+  return { verdict, limit, remaining: Math.max(0, limit - used), retryAfterMs: waitMs, resetMs, receipt };
+}

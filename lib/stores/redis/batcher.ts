@@ -1,0 +1,82 @@
+import type { Clock } from '../../core/clock.js';
+import type { Connection } from './connection.js';
+import type { Operation } from './operations.js';
+
+/** Large enough to spread the cost of a call, small enough that Redis works while we fill the next. */
+const MAX_OPERATIONS = 32;
+/** How long the furthest-ahead reading of the servers' clocks is trusted. */
+const CLOCK_READING_MS = 10_000;
+
+/** Gathers the operations of one turn of the event loop into as few script calls as the slots allow. */
+export class Batcher {
+  private readonly filling = new Map<string, Operation[]>();
+  private flush: NodeJS.Immediate | undefined;
+  /** The server's clock minus ours, and when that was read. Until it is known, the first batch finds out. */
+  private offsetMs = -Infinity;
+  private offsetReadAt = -Infinity;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly clock: Clock,
+    private readonly timeoutMs: number,
+  ) {}
+
+  /** Adds an operation on `subject`'s keys to this turn's batch. */
+  add(subject: string, operation: Operation): void {
+    const group = this.connection.isCluster ? subject : '';
+    let batch = this.filling.get(group);
+    if (batch === undefined) this.filling.set(group, (batch = []));
+    if (batch.push(operation) < MAX_OPERATIONS) {
+      this.flush ??= setImmediate(this.sendAll);
+    } else {
+      this.filling.delete(group);
+      void this.send(batch);
+    }
+  }
+
+  /** Sends what has been gathered, so that a command sent next runs after it. */
+  readonly sendAll = (): void => {
+    clearImmediate(this.flush);
+    this.flush = undefined;
+    for (const batch of this.filling.values()) void this.send(batch);
+    this.filling.clear();
+  };
+
+  private async send(batch: readonly Operation[]): Promise<void> {
+    try {
+      // The arguments of the call: the number of keys, the keys, and the list of numbers.
+      const args = [''];
+      let numbers = '';
+      for (const operation of batch) numbers += operation.encode(args);
+      const last = args.length;
+      args[0] = String(last - 1);
+
+      const deadline = performance.now() + this.timeoutMs;
+      // A batch that came too late by the server's clock did not run. While there is time by ours,
+      // it is the reading of that clock that was wrong, and the batch can safely go again.
+      for (let sentAt = performance.now(); sentAt < deadline; sentAt = performance.now()) {
+        const notAfter = Math.max(0, Math.ceil(deadline + this.offsetMs));
+        args[last] = `[${notAfter},${this.clock.heldMs ?? 0}${numbers}]`;
+        const reply = await this.connection.ready.rateLimit(args);
+        this.readClock(reply[0]!, sentAt);
+        if (reply[1] === 1) return void batch.reduce((at, operation) => operation.receive(reply, at), 2);
+      }
+      throw new Error(`no answer within ${this.timeoutMs} ms`);
+    } catch (error) {
+      this.connection.refreshTopology();
+      for (const operation of batch) operation.reject(error);
+    }
+  }
+
+  /**
+   * A reading is late by the reply's way back, and Cluster nodes differ, so the furthest ahead is the best.
+   * An old one gives way to any prompt one, in case a clock has stepped back.
+   */
+  private readClock(serverMs: number, sentAt: number): void {
+    const now = performance.now();
+    const replacesOld = now - this.offsetReadAt > CLOCK_READING_MS && now - sentAt < this.timeoutMs / 4;
+    if (serverMs - now < this.offsetMs && !replacesOld) return;
+    this.offsetMs = serverMs - now;
+    this.offsetReadAt = now;
+  }
+}

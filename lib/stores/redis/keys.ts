@@ -1,0 +1,33 @@
+import type { Budget, Hit } from '../../core/store.js';
+
+const FORMAT_VERSION = 1;
+
+/**
+ * The names of our keys: `<prefix>:<version>:<kind>:{<subject>}:<budget>[:<partition>]`.
+ * The braces put all keys of a subject in one Cluster slot, and spread subjects over all slots.
+ */
+export class Keys {
+  private readonly root: string;
+
+  constructor(prefix: string) {
+    this.root = `${prefix}:${FORMAT_VERSION}:`;
+  }
+
+  counter({ budget, subject, partition }: Hit): string {
+    const key = `${this.root}c:{${subject}}:${budget.id}`;
+    return partition === '' ? key : `${key}:${partition}`;
+  }
+
+  override(budget: Budget, subject: string): string {
+    return `${this.root}o:{${subject}}:${budget.id}`;
+  }
+
+  ban(budget: Budget, subject: string): string {
+    return `${this.root}b:{${subject}}:${budget.id}`;
+  }
+
+  /** A SCAN pattern for all of our keys, behind the `keyPrefix` that ioredis puts on keys but not on patterns. */
+  pattern(keyPrefix: string): string {
+    return `${(keyPrefix + this.root).replace(/[*?[\]\\]/g, '\\$&')}[cob]:{*`;
+  }
+}

@@ -1,0 +1,134 @@
+import {
+  DEFAULT_TIMEOUT_MS,
+  type Budget,
+  type Hit,
+  type Outcome,
+  type Override,
+  type Store,
+  type StoreFactory,
+  type StoreHost,
+} from '../../core/store.js';
+import { invalid, RateLimitConfigError, readOptions, readWhole, type Whole } from '../../core/validation.js';
+import { decideAcrossSlots } from './across-slots.js';
+import { Batcher } from './batcher.js';
+import { Connection, type RedisClient } from './connection.js';
+import { Keys } from './keys.js';
+import { Change, Decide } from './operations.js';
+import { OPCODES } from './script.lua.js';
+
+export interface RedisStoreOptions {
+  /** The start of every key. Apps with the same prefix share their budgets. Default: `'rl'`. */
+  prefix?: string;
+  /** How long a request waits for Redis before `onStoreFailure` decides. Default: 100. */
+  timeoutMs?: Whole;
+}
+
+function readSource(source: string | RedisClient): string | RedisClient {
+  if (typeof source === 'object' && typeof source?.duplicate === 'function') return source;
+  const url =
+    typeof source === 'string' ? source.trim().replace(/^\w+/, (scheme) => scheme.toLowerCase()) : '';
+  if (/^rediss?:\/\/./.test(url) && URL.canParse(url)) return url;
+  // The value may hold a password, so it is not shown.
+  const given = typeof source !== 'string' ? typeof source : url === '' ? 'an empty string' : 'another text';
+  throw new RateLimitConfigError(
+    `redisStore() needs a redis:// or rediss:// URL, with any special characters of its password ` +
+      `percent-encoded, or an ioredis client; it was given ${given}.`,
+  );
+}
+
+/** Counts in Redis, which all processes share. `source` is a URL, or an ioredis client to copy the settings of. */
+export function redisStore(source: string | RedisClient, options: RedisStoreOptions = {}): StoreFactory {
+  const { prefix = 'rl', timeoutMs = DEFAULT_TIMEOUT_MS } = readOptions(options, 'redisStore()', [
+    'prefix',
+    'timeoutMs',
+  ]);
+  if (typeof prefix !== 'string' || !/^[^{}\s]+$/.test(prefix.trim())) {
+    throw invalid('redisStore(): prefix', 'a text without braces or spaces', prefix);
+  }
+  const server = readSource(source);
+  const deadlineMs = readWhole(timeoutMs, 'redisStore(): timeoutMs', 1, 600_000);
+  return (host) => new RedisStore(server, new Keys(prefix.trim()), deadlineMs, host);
+}
+
+class RedisStore implements Store {
+  private link: { connection: Connection; batcher: Batcher } | undefined;
+
+  constructor(
+    private readonly source: string | RedisClient,
+    private readonly keys: Keys,
+    readonly timeoutMs: number,
+    private readonly host: StoreHost,
+  ) {}
+
+  open(): Promise<void> {
+    const connection = new Connection(this.source, this.timeoutMs);
+    this.link = { connection, batcher: new Batcher(connection, this.host.clock, this.timeoutMs) };
+    return connection.opened();
+  }
+
+  take(hits: readonly Hit[]): Promise<Outcome[]> {
+    return this.decide(OPCODES.take, hits);
+  }
+
+  peek(hits: readonly Hit[]): Promise<Outcome[]> {
+    return this.decide(OPCODES.peek, hits);
+  }
+
+  refund(hit: Hit, receipt: unknown): Promise<void> {
+    const numbers = [OPCODES.refund, hit.budget.windowMs, hit.cost, receipt as number];
+    return this.change(hit.subject, this.keys.counter(hit), numbers);
+  }
+
+  reset(hit: Hit): Promise<void> {
+    return this.delete(this.keys.counter(hit), this.keys.ban(hit.budget, hit.subject));
+  }
+
+  override(budget: Budget, subject: string, override: Override | undefined): Promise<void> {
+    const key = this.keys.override(budget, subject);
+    if (override === undefined) return this.delete(key);
+    return this.change(subject, key, [OPCODES.override, override.limit, override.expiresInMs ?? 0]);
+  }
+
+  async clear(): Promise<void> {
+    const { connection } = this.opened;
+    const keyPrefix = connection.ready.options.keyPrefix ?? '';
+    for (const node of connection.primaries) {
+      for await (const found of node.scanStream({ match: this.keys.pattern(keyPrefix), count: 1000 })) {
+        await Promise.all((found as string[]).map((key) => this.delete(key.slice(keyPrefix.length))));
+      }
+    }
+  }
+
+  close(): void {
+    this.link?.batcher.sendAll();
+    this.link?.connection.close();
+  }
+
+  private get opened(): NonNullable<RedisStore['link']> {
+    if (this.link === undefined) throw new Error('the Redis store has not been opened');
+    return this.link;
+  }
+
+  private decide(opcode: number, hits: readonly Hit[]): Promise<Outcome[]> {
+    const { connection, batcher } = this.opened;
+    const { subject } = hits[0]!;
+    if (connection.isCluster && hits.some((hit) => hit.subject !== subject)) {
+      return decideAcrossSlots(hits, (own) => this.decide(opcode, own), this);
+    }
+    return new Promise((resolve, reject) => {
+      batcher.add(subject, new Decide(opcode, hits, this.keys, resolve, reject));
+    });
+  }
+
+  private change(subject: string, key: string, numbers: readonly number[]): Promise<void> {
+    return new Promise((resolve, reject) => {
+      this.opened.batcher.add(subject, new Change(key, numbers, resolve, reject));
+    });
+  }
+
+  private async delete(...keys: string[]): Promise<void> {
+    const { connection, batcher } = this.opened;
+    batcher.sendAll();
+    await connection.ready.del(keys);
+  }
+}
