@@ -1,0 +1,42 @@
+import type { Decision, OutageReason } from '../core/decision.js';
+
+export type HeaderValues = Record<string, string>;
+
+/** Why a request is turned away, and for how long. */
+export type Refusal = {
+  /** The value of `Retry-After`, jitter included. */
+  readonly retryAfterSeconds: number;
+  /** The time of the response, in Unix milliseconds. */
+  readonly nowMs: number;
+} & (
+  | {
+      readonly kind: 'quota' | 'ban';
+      readonly status: 429;
+      /** The violated policy with the longest wait. */
+      readonly decision: Decision;
+      readonly violated: readonly Decision[];
+    }
+  | { readonly kind: 'outage'; readonly status: 503; readonly reason: OutageReason }
+);
+
+export interface HeaderDescription {
+  readonly description: string;
+  readonly type: 'integer' | 'string';
+  /** Set if only a 429 has it. */
+  readonly refusalOnly?: boolean;
+}
+
+/**
+ * What goes on the wire, as pure functions. The limiter itself adds the status, `Retry-After` and
+ * `Cache-Control: no-store`.
+ */
+export interface Contract {
+  /** The headers of any response. It is called after each stage with all decisions so far, at least one. */
+  headers(decisions: readonly Decision[]): HeaderValues;
+  /** The JSON body of a 429 or a 503, and any headers that only those have. */
+  refuse(refusal: Refusal): { body: object; headers?: HeaderValues };
+  /** Whether a 429's `Retry-After` is lengthened at random. A 503's always is. */
+  readonly jitter?: boolean;
+  /** For the OpenAPI document: the headers by name, and a JSON Schema of the body. */
+  readonly openApi?: { readonly headers: Readonly<Record<string, HeaderDescription>>; readonly body: object };
+}

@@ -1,0 +1,71 @@
+import { serializeList, type BareItem, type Item } from 'structured-headers';
+import type { Decision } from '../core/decision.js';
+import { digest } from '../core/digest.js';
+import { readChoice, readFlag, readOptions } from '../core/validation.js';
+import type { Contract } from './contract.js';
+
+export interface IetfFieldsOptions {
+  /** The version of draft-ietf-httpapi-ratelimit-headers. Default: 11. */
+  draft?: 11 | 12 | `${11 | 12}`;
+  /** Add `pk`, an opaque key that is the same wherever a budget is the same caller's. Default: false. */
+  pk?: boolean;
+}
+
+/** RFC 9651 integers have at most fifteen digits. */
+const integer = (value: number): number => Math.min(value, 999_999_999_999_999);
+
+const wholeSeconds = (ms: number): number => Math.ceil(ms / 1000);
+
+/** Adds the `RateLimit-Policy` and `RateLimit` fields to any contract. */
+export function withIetfFields(contract: Contract, options: IetfFieldsOptions = {}): Contract {
+  const { draft = 11, pk = false } = readOptions(options, 'withIetfFields()', ['draft', 'pk']);
+  const isDraft12 = readChoice(draft, 'The IETF draft', ['11', '12']) === '12';
+  const hasPk = readFlag(pk, 'The IETF option pk');
+  const [available, window] = isDraft12 ? ['a', 'w'] : ['r', 't'];
+
+  function itemsOf(decision: Decision): [policy: Item, state: Item] {
+    const policy = new Map<string, BareItem>()
+      .set('q', integer(decision.limit))
+      .set('w', wholeSeconds(decision.windowMs));
+    const state = new Map<string, BareItem>()
+      .set(available, integer(decision.remaining))
+      .set(window, wholeSeconds(decision.resetMs));
+    if (hasPk) {
+      const key = Buffer.from(digest(`${decision.policy} ${decision.subject}`, 16), 'base64url');
+      policy.set('pk', key);
+      state.set('pk', key);
+    }
+    if (isDraft12 && decision.cost !== 1) state.set('c', integer(decision.cost));
+    return [
+      [decision.policy, policy],
+      [decision.policy, state],
+    ];
+  }
+
+  return {
+    jitter: contract.jitter,
+    refuse: (refusal) => contract.refuse(refusal),
+    headers(decisions) {
+      const items = decisions.map(itemsOf);
+      return {
+        ...contract.headers(decisions),
+        'RateLimit-Policy': serializeList(items.map(([policy]) => policy)),
+        RateLimit: serializeList(items.map(([, state]) => state)),
+      };
+    },
+    openApi: {
+      body: contract.openApi?.body ?? { type: 'object' },
+      headers: {
+        ...contract.openApi?.headers,
+        'RateLimit-Policy': {
+          type: 'string',
+          description: 'Each policy that applied, with its quota `q` and its window `w` in seconds.',
+        },
+        RateLimit: {
+          type: 'string',
+          description: `For each policy, what is available (\`${available}\`) for the next \`${window}\` seconds.`,
+        },
+      },
+    },
+  };
+}

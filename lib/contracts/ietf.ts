@@ -1,0 +1,62 @@
+import { readFlag, readOptions } from '../core/validation.js';
+import type { Contract, Refusal } from './contract.js';
+import { withIetfFields, type IetfFieldsOptions } from './ietf-fields.js';
+
+export interface IetfContractOptions extends IetfFieldsOptions {
+  /** Lengthen a 429's wait at random. Default: true. */
+  jitter?: boolean;
+}
+
+const REGISTRY = 'https://iana.org/assignments/http-problem-types#';
+
+const PROBLEMS = {
+  quota: { type: `${REGISTRY}quota-exceeded`, title: 'Quota Exceeded', cause: 'A request quota is spent.' },
+  ban: {
+    type: `${REGISTRY}abnormal-usage-detected`,
+    title: 'Abnormal Usage Detected',
+    cause: 'Too many requests were sent after being refused.',
+  },
+  outage: {
+    type: `${REGISTRY}temporary-reduced-capacity`,
+    title: 'Temporary Reduced Capacity',
+    cause: 'The service cannot take this request now.',
+  },
+};
+
+function problemOf(refusal: Refusal): object {
+  const { type, title, cause } = PROBLEMS[refusal.kind];
+  return {
+    type,
+    title,
+    status: refusal.status,
+    detail: `${cause} Retry in ${refusal.retryAfterSeconds} s.`,
+    'violated-policies': refusal.kind === 'outage' ? [] : refusal.violated.map(({ policy }) => policy),
+  };
+}
+
+const BODY_SCHEMA = {
+  type: 'object',
+  required: ['type', 'title', 'status', 'detail', 'violated-policies'],
+  properties: {
+    type: { type: 'string', enum: Object.values(PROBLEMS).map(({ type }) => type) },
+    title: { type: 'string' },
+    status: { type: 'integer', enum: [429, 503] },
+    detail: { type: 'string' },
+    'violated-policies': { type: 'array', items: { type: 'string' } },
+  },
+};
+
+/** The fields of the IETF's rate-limit draft, and RFC 9457 problem details. */
+export function ietfContract(options: IetfContractOptions = {}): Contract {
+  const { jitter = true, ...fields } = readOptions(options, 'ietfContract()', ['draft', 'pk', 'jitter']);
+  const problems: Contract = {
+    jitter: readFlag(jitter, 'ietfContract(): jitter'),
+    headers: () => ({}),
+    refuse: (refusal) => ({
+      body: problemOf(refusal),
+      headers: { 'Content-Type': 'application/problem+json' },
+    }),
+    openApi: { headers: {}, body: BODY_SCHEMA },
+  };
+  return withIetfFields(problems, fields);
+}

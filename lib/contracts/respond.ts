@@ -1,0 +1,51 @@
+import { slowestViolated, type Decision, type OutageReason } from '../core/decision.js';
+import type { Contract, HeaderValues, Refusal } from './contract.js';
+
+export interface RefusalResponse {
+  readonly refusal: Refusal;
+  readonly headers: HeaderValues;
+  readonly body: object;
+}
+
+/** Whole seconds, rounded up. With `random` in [0, 1), up to a fifth longer: by 2 s at least and 30 s at most. */
+function retryAfter(waitMs: number, random: number): number {
+  const seconds = Math.max(1, Math.ceil(waitMs / 1000));
+  const spread = Math.min(30, Math.max(2, Math.ceil(seconds / 5)));
+  return seconds + Math.floor(random * (spread + 1));
+}
+
+function respond(contract: Contract, refusal: Refusal): RefusalResponse {
+  const { body, headers } = contract.refuse(refusal);
+  const always = { 'Retry-After': String(refusal.retryAfterSeconds), 'Cache-Control': 'no-store' };
+  return { refusal, body, headers: headers === undefined ? always : { ...headers, ...always } };
+}
+
+/** The 429 for `decisions`, of which at least one is violated. */
+export function tooManyRequests(
+  contract: Contract,
+  decisions: readonly Decision[],
+  nowMs: number,
+  random: number,
+): RefusalResponse {
+  const decision = slowestViolated(decisions)!;
+  const violated = decisions.filter(({ allowed }) => !allowed);
+  return respond(contract, {
+    kind: violated.some(({ banned }) => banned) ? 'ban' : 'quota',
+    status: 429,
+    decision,
+    violated,
+    retryAfterSeconds: retryAfter(decision.retryAfterMs, contract.jitter ? random : 0),
+    nowMs,
+  });
+}
+
+export function serviceUnavailable(
+  contract: Contract,
+  reason: OutageReason,
+  waitMs: number,
+  nowMs: number,
+  random: number,
+): RefusalResponse {
+  const retryAfterSeconds = retryAfter(waitMs, random);
+  return respond(contract, { kind: 'outage', status: 503, reason, retryAfterSeconds, nowMs });
+}

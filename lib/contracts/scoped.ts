@@ -1,0 +1,99 @@
+import type { Decision } from '../core/decision.js';
+import { readChoice, readFlag, readOptions } from '../core/validation.js';
+import type { Contract, Refusal } from './contract.js';
+import { describeXRateLimit, hasLessLeft, xRateLimitHeaders } from './x-rate-limit.js';
+
+export interface ScopedContractOptions {
+  /** The language of `detail.message`, or a function that writes it. Default: `'pt'`. */
+  message?: 'pt' | 'en' | ((refusal: Refusal) => string);
+  /** Lengthen a 429's wait at random. Default: false. */
+  jitter?: boolean;
+}
+
+const scopeOf = ({ by, policy }: Decision): string => (by === 'key' ? policy : by === 'ip' ? 'ip' : 'token');
+
+const UNITS_MS = [86_400_000, 3_600_000, 60_000, 1000];
+
+/** "minute", "10 seconds": the window in the largest of the `units` that divides it. */
+function nameWindow(windowMs: number, units: readonly string[]): string {
+  const index = UNITS_MS.findIndex((unitMs) => windowMs % unitMs === 0 || unitMs === 1000);
+  const count = windowMs / UNITS_MS[index]!;
+  return count === 1 ? units[index]! : `${count} ${units[index]}s`;
+}
+
+const nameCaller = ({ by, policy }: Decision, origin: string): string =>
+  by === 'key' ? policy : by === 'ip' ? origin : 'Token';
+
+const MESSAGES = {
+  pt: (refusal: Refusal): string => {
+    const wait = `Aguarde ${refusal.retryAfterSeconds}s antes de retentar.`;
+    if (refusal.kind === 'outage') return `Servico temporariamente indisponivel. ${wait}`;
+    const { decision } = refusal;
+    const window = nameWindow(decision.windowMs, ['dia', 'hora', 'minuto', 'segundo']);
+    return `${nameCaller(decision, 'Origem')} excedeu o limite de ${decision.limit} requisicoes por ${window}. ${wait}`;
+  },
+  en: (refusal: Refusal): string => {
+    const wait = `Wait ${refusal.retryAfterSeconds}s before retrying.`;
+    if (refusal.kind === 'outage') return `Service temporarily unavailable. ${wait}`;
+    const { decision } = refusal;
+    const window = nameWindow(decision.windowMs, ['day', 'hour', 'minute', 'second']);
+    return `${nameCaller(decision, 'Origin')} exceeded the limit of ${decision.limit} requests per ${window}. ${wait}`;
+  },
+};
+
+function detailOf(refusal: Refusal, message: string): object {
+  const wait = refusal.retryAfterSeconds;
+  if (refusal.kind === 'outage') {
+    return {
+      code: 'service_unavailable',
+      scope: 'service',
+      limit_rpm: 0,
+      retry_after_seconds: wait,
+      message,
+    };
+  }
+  const { limit, windowMs } = refusal.decision;
+  const scope = scopeOf(refusal.decision);
+  const detail = { code: 'rate_limit_exceeded', scope, limit_rpm: limit, retry_after_seconds: wait, message };
+  if (windowMs === 60_000) return detail;
+  return { ...detail, limit_rpm: (limit * 60_000) / windowMs, limit, window_seconds: windowMs / 1000 };
+}
+
+/** The address's budget is the one to show, even when the token has less left. */
+const isBetter = (candidate: Decision, shown: Decision): boolean =>
+  (candidate.by === 'ip') === (shown.by === 'ip') ? hasLessLeft(candidate, shown) : candidate.by === 'ip';
+
+const BODY_SCHEMA = {
+  type: 'object',
+  required: ['detail'],
+  properties: {
+    detail: {
+      type: 'object',
+      required: ['code', 'scope', 'limit_rpm', 'retry_after_seconds', 'message'],
+      properties: {
+        code: { type: 'string', enum: ['rate_limit_exceeded', 'service_unavailable'] },
+        scope: { type: 'string', description: '`ip`, `token` or the name of a policy; `service` on a 503.' },
+        limit_rpm: { type: 'number', description: 'The limit per minute; 0 on a 503.' },
+        retry_after_seconds: { type: 'integer', description: 'The same as `Retry-After`.' },
+        message: { type: 'string' },
+        limit: { type: 'integer', description: 'The limit per window, if the window is not a minute.' },
+        window_seconds: { type: 'number', description: 'The window, if it is not a minute.' },
+      },
+    },
+  },
+};
+
+/** The default contract: `X-RateLimit` headers for the address, and a `detail` that says who refused. */
+export function scopedContract(options: ScopedContractOptions = {}): Contract {
+  const { message = 'pt', jitter = false } = readOptions(options, 'scopedContract()', ['message', 'jitter']);
+  const write =
+    typeof message === 'function'
+      ? message
+      : MESSAGES[readChoice(message, 'scopedContract(): message (unless it is a function)', ['pt', 'en'])];
+  return {
+    jitter: readFlag(jitter, 'scopedContract(): jitter'),
+    headers: (decisions) => xRateLimitHeaders(decisions, isBetter),
+    refuse: (refusal) => ({ body: { detail: detailOf(refusal, write(refusal)) } }),
+    openApi: { headers: describeXRateLimit("the address's budget"), body: BODY_SCHEMA },
+  };
+}
