@@ -34,7 +34,7 @@ export default defineConfig(
   layer('nest', ['core', 'stores', 'contracts'], ['node:\\w+', '@nestjs/(common|core)(/.*)?', 'rxjs']),
   layer('client', [], ['structured-headers']),
   layer('otel', ['core', 'nest'], ['@nestjs/common', '@opentelemetry/api']),
-  layer('swagger', ['core', 'contracts', 'nest'], ['@nestjs/(common|swagger)']),
+  layer('swagger', ['core', 'contracts', 'nest'], ['@nestjs/(common|core|swagger)']),
   layer('testing', ['core', 'stores', 'nest'], ['node:[\\w/]+', '@nestjs/common']),
   {
     files: ['lib/client/**'],

@@ -10,8 +10,9 @@ const config: Config = {
     '^nestjs-scoped-rate-limit$': '<rootDir>/lib/index.ts',
     '^nestjs-scoped-rate-limit/(\\w+)$': '<rootDir>/lib/$1/index.ts',
     '^(\\.{1,2}/.*)\\.js$': '$1',
-    // @fastify/middie requires an ESM-only version of this, which Jest cannot load on Node 20.
+    // @fastify/middie and @fastify/static require ESM-only versions of these, which Jest cannot load on Node 20.
     '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
+    '^content-disposition$': '<rootDir>/node_modules/express/node_modules/content-disposition',
   },
 };
 

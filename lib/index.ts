@@ -1,0 +1,43 @@
+export type { Contract, HeaderDescription, HeaderValues, Refusal } from './contracts/contract.js';
+export { withIetfFields, type IetfFieldsOptions } from './contracts/ietf-fields.js';
+export { ietfContract, type IetfContractOptions } from './contracts/ietf.js';
+export { laravelContract, type LaravelContractOptions } from './contracts/laravel.js';
+export { scopedContract, type ScopedContractOptions } from './contracts/scoped.js';
+export type { Decision, OutageReason } from './core/decision.js';
+export { days, hours, minutes, seconds } from './core/durations.js';
+export type { RateLimitEvent } from './core/events.js';
+export type { OnStoreFailure, PolicyOptions, Stage, SubjectId } from './core/policy.js';
+export type { RouteOptions, RoutePattern } from './core/route-pattern.js';
+export {
+  StoreUnavailableError,
+  type Budget,
+  type Hit,
+  type Outcome,
+  type Override,
+  type Store,
+  type StoreFactory,
+  type StoreHost,
+} from './core/store.js';
+export { RateLimitConfigError } from './core/validation.js';
+export { IpThrottleGuard } from './nest/ip-throttle.guard.js';
+export type { Enforcement, RateLimitOptions } from './nest/options.js';
+export { RateLimitExceptionFilter } from './nest/rate-limit-exception.filter.js';
+export { RateLimit, RateLimitCost, SkipRateLimit, type OwnBudgets } from './nest/rate-limit.decorator.js';
+export { RateLimitException } from './nest/rate-limit.exception.js';
+export {
+  RateLimitModule,
+  type RateLimitAsyncOptions,
+  type RateLimitOptionsFactory,
+} from './nest/rate-limit.module.js';
+export {
+  RateLimiter,
+  type BucketOptions,
+  type BudgetOptions,
+  type ConsumeOptions,
+  type OverrideOptions,
+  type RateLimitResult,
+} from './nest/rate-limiter.service.js';
+export { TokenThrottleGuard } from './nest/token-throttle.guard.js';
+export { memoryStore, type MemoryStoreOptions } from './stores/memory/memory-store.js';
+export type { RedisClient } from './stores/redis/connection.js';
+export { redisStore, type RedisStoreOptions } from './stores/redis/redis-store.js';

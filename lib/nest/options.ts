@@ -1,0 +1,124 @@
+import type { Contract } from '../contracts/contract.js';
+import { scopedContract } from '../contracts/scoped.js';
+import { readAddressList } from '../core/address.js';
+import {
+  readOnStoreFailure,
+  readPolicy,
+  type AnyRequest,
+  type OnStoreFailure,
+  type Policy,
+  type PolicyOptions,
+  type SubjectId,
+} from '../core/policy.js';
+import { readRouteSelector, type RouteOptions, type RouteSelector } from '../core/route-pattern.js';
+import type { StoreFactory } from '../core/store.js';
+import {
+  optional,
+  RateLimitConfigError,
+  readChoice,
+  readFunction,
+  readOptions,
+  readRecord,
+  readWhole,
+  type Whole,
+} from '../core/validation.js';
+import { memoryStore } from '../stores/memory/memory-store.js';
+
+/** `'shadow'` counts and reports but refuses nothing; `'off'` does nothing at all. */
+export type Enforcement = 'on' | 'shadow' | 'off';
+
+export interface RateLimitOptions {
+  /** Replaces the two defaults, `ip` and `token`, each 120 a minute. */
+  policies?: Readonly<Record<string, PolicyOptions>>;
+  /** The routes that are limited. Default: every route. */
+  routes?: RouteOptions;
+  /** Identifies the authenticated caller. Default: `request.user`'s `credentialId`, `sub` or `id`. */
+  credential?: (request: AnyRequest) => SubjectId;
+  /** Default: the framework's `request.ip`. */
+  clientAddress?: (request: AnyRequest) => string | undefined;
+  /** How many leading bits of an IPv6 address make one subject. Default: 56. */
+  ipv6Prefix?: Whole;
+  /** Addresses and CIDR ranges whose requests are exempt. */
+  allowlist?: readonly string[];
+  /** Exempts a request. It is asked before authentication and, if false, again after it. */
+  skip?: (request: AnyRequest) => boolean;
+  /** Default: `memoryStore()`. */
+  store?: StoreFactory;
+  /** What happens while the store fails: count in each process (the default), let pass, or answer 503. */
+  onStoreFailure?: OnStoreFailure;
+  /** Default: `scopedContract()`. */
+  contract?: Contract;
+  /** Answers 503 while this process already has that many requests to limited routes under way. */
+  capacity?: { maxInFlight: Whole };
+  /** How the app starts; `RateLimiter.setEnforcement` changes it. Default: `'on'`. */
+  enforcement?: Enforcement;
+}
+
+/** The options, validated and with their defaults. */
+export interface Settings extends Pick<RateLimitOptions, 'credential' | 'clientAddress' | 'skip'> {
+  readonly policies: ReadonlyMap<string, Policy>;
+  readonly routes: RouteSelector;
+  readonly ipv6Prefix: number;
+  readonly isAllowlisted: ((address: string) => boolean) | undefined;
+  readonly store: StoreFactory;
+  readonly contract: Contract;
+  readonly maxInFlight: number | undefined;
+  readonly enforcement: Enforcement;
+}
+
+const DEFAULT_POLICIES: Record<string, PolicyOptions> = {
+  ip: { by: 'ip', limit: 120 },
+  token: { by: 'token', limit: 120 },
+};
+
+export const readEnforcement = (value: unknown, name: string): Enforcement =>
+  readChoice(value, name, ['on', 'shadow', 'off']);
+
+function readStore(store: StoreFactory): StoreFactory {
+  if (typeof store === 'function') return store;
+  // The value may be a URL with a password, so it is not shown.
+  throw new RateLimitConfigError('store must be memoryStore(), redisStore(urlOrClient) or a StoreFactory.');
+}
+
+function readContract(contract: Contract): Contract {
+  if (typeof contract.headers === 'function' && typeof contract.refuse === 'function') return contract;
+  throw new RateLimitConfigError(
+    'contract must be scopedContract(), laravelContract(), ietfContract() or an object with headers() and refuse().',
+  );
+}
+
+function readCapacity(capacity: { maxInFlight: Whole }, name: string): number {
+  return readWhole(readOptions(capacity, name, ['maxInFlight']).maxInFlight, `${name}.maxInFlight`, 1);
+}
+
+export function readSettings(options: RateLimitOptions): Settings {
+  readOptions(options, 'The configuration of RateLimitModule', [
+    'policies',
+    'routes',
+    'credential',
+    'clientAddress',
+    'ipv6Prefix',
+    'allowlist',
+    'skip',
+    'store',
+    'onStoreFailure',
+    'contract',
+    'capacity',
+    'enforcement',
+  ]);
+  const onStoreFailure = readOnStoreFailure(options.onStoreFailure ?? 'local', 'onStoreFailure');
+  const policies = Object.entries(readRecord(options.policies ?? DEFAULT_POLICIES, 'policies'));
+  return {
+    policies: new Map(policies.map(([name, policy]) => [name, readPolicy(name, policy, onStoreFailure)])),
+    routes: readRouteSelector(options.routes, 'routes'),
+    credential: optional(options.credential, 'credential', readFunction),
+    clientAddress: optional(options.clientAddress, 'clientAddress', readFunction),
+    ipv6Prefix: readWhole(options.ipv6Prefix ?? 56, 'ipv6Prefix', 1, 128),
+    isAllowlisted: optional(options.allowlist, 'allowlist', readAddressList),
+    skip: optional(options.skip, 'skip', readFunction),
+    store: readStore(options.store ?? memoryStore()),
+    contract: readContract(options.contract ?? scopedContract()),
+    maxInFlight: optional(options.capacity, 'capacity', readCapacity),
+    enforcement: readEnforcement(options.enforcement ?? 'on', 'enforcement'),
+  };
+}

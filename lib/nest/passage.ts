@@ -1,0 +1,177 @@
+import type { HeaderValues } from '../contracts/contract.js';
+import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
+import { toDecision, type Decision, type OutageReason } from '../core/decision.js';
+import { messageOf } from '../core/events.js';
+import { Ledger } from '../core/ledger.js';
+import type { Policy } from '../core/policy.js';
+import { StoreUnavailableError, type MaybePromise, type Outcome, type PolicyHit } from '../core/store.js';
+import { RateLimitConfigError } from '../core/validation.js';
+import type { Engine } from './engine.js';
+import type { Visit } from './hit-builder.js';
+import { exposeHeaders, rawOf, whenOver, type HttpRequest, type HttpResponse } from './http.js';
+import { RateLimitException } from './rate-limit.exception.js';
+import type { Route } from './route-table.js';
+
+/** What a guard returns: true now, true later, or a thrown refusal. It is a promise only if it has to be. */
+export type Verdict = MaybePromise<true>;
+
+/** The way of one request, or of one GraphQL root field, through the two stages. */
+export class Passage implements Visit {
+  private readonly ledger: Ledger;
+  private exempt = false;
+
+  constructor(
+    private readonly engine: Engine,
+    public route: Route,
+    readonly request: HttpRequest,
+    private readonly response: HttpResponse | undefined,
+    readonly routed: boolean,
+  ) {
+    this.ledger = new Ledger(engine.store, engine.signals);
+  }
+
+  beforeAuth(): Verdict {
+    const { settings, subjects, controls } = this.engine;
+    this.exempt ||= settings.isAllowlisted?.(subjects.addressOf(this.request)) ?? false;
+    if (this.isSkipped()) return true;
+    const outage = controls.admit(this.request, this.response);
+    return outage === undefined ? this.charge(this.route.beforeAuth) : this.shedShowingBudget(outage);
+  }
+
+  afterAuth(): Verdict {
+    const { afterAuth } = this.route;
+    return afterAuth.length === 0 || this.isSkipped() || this.charge(afterAuth);
+  }
+
+  private isSkipped(): boolean {
+    const { skip } = this.engine.settings;
+    if (this.exempt || skip === undefined) return this.exempt;
+    try {
+      const answer: unknown = skip(this.request);
+      if (!(answer instanceof Promise)) return (this.exempt = Boolean(answer));
+      answer.catch(() => undefined);
+      throw new RateLimitConfigError('skip returned a promise. It must return true or false.');
+    } catch (error) {
+      if (this.routed) throw error;
+      return false;
+    }
+  }
+
+  /** The hits of the policies that this request has not met yet: a handler may have passed it on to another. */
+  private hitsOf(policies: readonly Policy[]): MaybePromise<PolicyHit[]> {
+    const { enforcement } = this.engine.controls;
+    if (enforcement === 'off') return [];
+    return this.engine.hitBuilder.build(this.ledger.unasked(policies), this, enforcement === 'shadow');
+  }
+
+  private charge(policies: readonly Policy[]): Verdict {
+    const hits = this.hitsOf(policies);
+    return Array.isArray(hits) ? this.take(hits) : hits.then((built) => this.take(built));
+  }
+
+  private take(hits: readonly PolicyHit[]): Verdict {
+    if (hits.length === 0) return true;
+    let outcomes;
+    try {
+      outcomes = this.engine.store.take(hits);
+    } catch (error) {
+      return this.storeFailed(error);
+    }
+    if (Array.isArray(outcomes)) return this.conclude(hits, outcomes);
+    return outcomes.then(
+      (answered) => this.conclude(hits, answered),
+      (error) => this.storeFailed(error),
+    );
+  }
+
+  private conclude(hits: readonly PolicyHit[], outcomes: readonly (Outcome | undefined)[]): true {
+    const allowed = this.ledger.record(hits, outcomes, this.route.name);
+    const { decisions } = this.ledger;
+    this.showBudgets(decisions);
+    for (const hit of hits) if (hit.budget.countIf !== undefined) this.settleByStatus(hit);
+    if (allowed) return true;
+    return this.refuse(tooManyRequests(this.engine.settings.contract, decisions, Date.now(), Math.random()));
+  }
+
+  /** Gives the hit back if the status does not count. A field has no status, nor has an aborted request. */
+  private settleByStatus(hit: PolicyHit): void {
+    const { response } = this;
+    if (response === undefined || this.isField) return;
+    whenOver(this.request, response, () => {
+      const { headersSent, statusCode } = rawOf(response);
+      try {
+        if (headersSent && !hit.budget.countIf!(statusCode)) this.ledger.refund((spent) => spent === hit);
+      } catch (error) {
+        this.engine.log.error(
+          `countIf of policy '${hit.budget.name}' failed, so the hit counts: ${messageOf(error)}`,
+        );
+      }
+    });
+  }
+
+  private storeFailed(error: unknown): never {
+    if (!(error instanceof StoreUnavailableError)) throw error;
+    this.ledger.refund(() => true);
+    this.showBudgets(this.ledger.decisions);
+    return this.shed('store');
+  }
+
+  private async shedShowingBudget(reason: OutageReason): Promise<never> {
+    try {
+      const hits = (await this.hitsOf(this.route.beforeAuth)).filter(({ shadow }) => !shadow);
+      const outcomes = hits.length === 0 ? [] : await this.engine.store.peek(hits);
+      this.showBudgets(
+        outcomes.flatMap((outcome, index) => (outcome ? toDecision(hits[index]!, outcome) : [])),
+      );
+    } catch {
+      // The answer is a 503 whether or not the budget can be read.
+    }
+    return this.shed(reason);
+  }
+
+  private shed(reason: OutageReason): never {
+    const { signals, settings, controls } = this.engine;
+    signals.events.send({ type: 'shed', reason, route: this.route.name });
+    return this.refuse(
+      serviceUnavailable(settings.contract, reason, controls.waitMs(reason), Date.now(), Math.random()),
+    );
+  }
+
+  private refuse(refusal: RefusalResponse): never {
+    const response = this.openResponse;
+    // The other fields of a GraphQL request go on, and their response is no 429.
+    if (response !== undefined && !this.isField) {
+      this.engine.controls.release(this.request);
+      for (const name in refusal.headers) response.header(name, refusal.headers[name]!);
+      exposeHeaders(this.request, response, refusal.headers);
+    }
+    throw new RateLimitException(refusal);
+  }
+
+  private showBudgets(decisions: readonly Decision[]): void {
+    const response = this.openResponse;
+    if (response === undefined || decisions.length === 0) return;
+    const headers: HeaderValues = this.engine.settings.contract.headers(decisions);
+    // On Node's own response, so that they are sent even by a handler that writes to it directly.
+    const raw = rawOf(response);
+    for (const name in headers) raw.setHeader(name, headers[name]!);
+    exposeHeaders(this.request, response, headers);
+  }
+
+  private get isField(): boolean {
+    return this.route.handler?.field !== undefined;
+  }
+
+  /** The response, unless something else has answered while the store was being asked. */
+  private get openResponse(): HttpResponse | undefined {
+    return this.response === undefined || rawOf(this.response).headersSent ? undefined : this.response;
+  }
+}
+
+/** A registered symbol, so that the ESM and CommonJS builds of this package charge a request once between them. */
+export const PASSAGE = Symbol.for('nestjs-scoped-rate-limit:passage');
+
+/** What holds a passage between the guards: the request, or a GraphQL field's execution context. */
+export interface PassageHolder {
+  [PASSAGE]?: Passage;
+}

@@ -1,0 +1,65 @@
+import type { AmountOption } from '../core/policy.js';
+import type { Whole } from '../core/validation.js';
+
+/** Budgets of a place's own, by the name of the policy that each replaces there. */
+export type OwnBudgets = Readonly<Record<string, AmountOption | { limit: AmountOption; windowMs?: Whole }>>;
+
+/** A decorator as it was written. Its arguments are checked at start-up, when the policies are known. */
+export type Rule =
+  | { readonly decorator: 'RateLimit'; readonly targets: readonly (Whole | OwnBudgets)[] }
+  | { readonly decorator: 'SkipRateLimit'; readonly names: readonly string[] }
+  | { readonly decorator: 'RateLimitCost'; readonly cost: AmountOption };
+
+/** A class or a method, with the rules written on it. */
+export interface Place {
+  readonly name: string;
+  readonly rules: Rule[];
+}
+
+// A string, so that the ESM and CommonJS builds of this package read each other's decorators.
+const PLACE = 'nestjs-scoped-rate-limit:place';
+
+/** The key is on the prototype, not the function, so that it survives decorators that wrap the method. */
+function placeAt(target: object, method?: string | symbol): Place | undefined {
+  return Reflect.getOwnMetadata(PLACE, target, method!) as Place | undefined;
+}
+
+function decorator(rule: Rule): ClassDecorator & MethodDecorator {
+  return (target: object, method?: string | symbol): void => {
+    const name = typeof target === 'function' ? target.name : `${target.constructor.name}.${String(method)}`;
+    const place = placeAt(target, method) ?? { name, rules: [] };
+    place.rules.unshift(rule);
+    Reflect.defineMetadata(PLACE, place, target, method!);
+  };
+}
+
+/**
+ * Limits a method or a controller.
+ *
+ * - `@RateLimit(10)`: 10 a minute per address, in a budget of its own that replaces policy `ip` here.
+ * - `@RateLimit({ ip: 10, token: { limit: 5, windowMs: 1000 } })`: the same for any policy, by default over its window.
+ * - `@RateLimit('cashflow')`: applies a declared policy here.
+ * - `@RateLimit()`: limited by the defaults, even where a pattern or the controller exempts it.
+ */
+export const RateLimit = (...targets: (Whole | OwnBudgets)[]): ClassDecorator & MethodDecorator =>
+  decorator({ decorator: 'RateLimit', targets });
+
+/** Exempts a method or a controller from the named policies, or from all. */
+export const SkipRateLimit = (...names: string[]): ClassDecorator & MethodDecorator =>
+  decorator({ decorator: 'SkipRateLimit', names });
+
+/** Makes each request spend `cost` units of every policy that applies. */
+export const RateLimitCost = (cost: AmountOption): ClassDecorator & MethodDecorator =>
+  decorator({ decorator: 'RateLimitCost', cost });
+
+/** The decorated places that bear on a method, furthest first: base classes, the class, the method. */
+export function placesOf(type: object, method: string): Place[] {
+  const classes: (Place | undefined)[] = [];
+  let owner: object | undefined;
+  for (let it: object | null = type; typeof it === 'function'; it = Reflect.getPrototypeOf(it)) {
+    classes.unshift(placeAt(it));
+    const prototype = it.prototype as object | undefined;
+    if (prototype !== undefined && Object.hasOwn(prototype, method)) owner ??= prototype;
+  }
+  return [...classes, owner && placeAt(owner, method)].filter((place) => place !== undefined);
+}

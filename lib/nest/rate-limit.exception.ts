@@ -1,0 +1,37 @@
+import { HttpException } from '@nestjs/common';
+import type { Refusal } from '../contracts/contract.js';
+import type { RefusalResponse } from '../contracts/respond.js';
+
+/** A 429 or a 503. Its response is the contract's body; a guard has already put the headers on the response. */
+export class RateLimitException extends HttpException {
+  readonly refusal: Refusal;
+  /** `Retry-After` and whatever else only a refusal has. */
+  readonly headers: Readonly<Record<string, string>>;
+
+  constructor({ refusal, body, headers }: RefusalResponse) {
+    // A refusal is no fault to trace, and under a flood the stack would be most of its cost.
+    const { stackTraceLimit } = Error;
+    Error.stackTraceLimit = 0;
+    super(body, refusal.status);
+    Error.stackTraceLimit = stackTraceLimit;
+    this.refusal = refusal;
+    this.headers = headers;
+  }
+
+  /** Spares `HttpException` from deriving a message from the name of the class. */
+  override initMessage(): void {
+    this.message = this.getStatus() === 429 ? 'Too Many Requests' : 'Service Unavailable';
+  }
+
+  /** What GraphQL servers show under the error's `extensions`. */
+  get extensions(): Record<string, unknown> {
+    const { refusal } = this;
+    return {
+      code: refusal.kind === 'outage' ? 'SERVICE_UNAVAILABLE' : 'RATE_LIMITED',
+      status: refusal.status,
+      retryAfterSeconds: refusal.retryAfterSeconds,
+      policies: refusal.kind === 'outage' ? [] : refusal.violated.map(({ policy }) => policy),
+      response: this.getResponse(),
+    };
+  }
+}

@@ -1,0 +1,134 @@
+import { minutes } from '../core/durations.js';
+import {
+  namedPolicy,
+  ownBudget,
+  readAmountOption,
+  readCost,
+  readLimit,
+  type Amount,
+  type Policy,
+} from '../core/policy.js';
+import { includes, selects, type Endpoint } from '../core/route-pattern.js';
+import {
+  optional,
+  RateLimitConfigError,
+  readDuration,
+  readOptions,
+  readRecord,
+  type Whole,
+} from '../core/validation.js';
+import type { Settings } from './options.js';
+import type { OwnBudgets, Place } from './rate-limit.decorator.js';
+
+/** What limits a route. */
+export interface Plan {
+  readonly beforeAuth: readonly Policy[];
+  readonly afterAuth: readonly Policy[];
+  readonly cost: Amount;
+  /** Why no policy applies; undefined if one does. */
+  readonly exemption: string | undefined;
+}
+
+/** A place's decorators, checked against the policies. */
+interface Effect {
+  skipsAll: boolean;
+  restoresDefaults: boolean;
+  readonly applied: Policy[];
+  readonly skipped: string[];
+  cost: Amount | undefined;
+}
+
+/** Works out which policies cover a route: patterns first, then each decorator from the furthest to the nearest. */
+export class RoutePlanner {
+  private readonly effects = new Map<Place, Effect>();
+  private readonly placeNames = new Set<string>();
+
+  constructor(private readonly settings: Pick<Settings, 'policies' | 'routes'>) {}
+
+  plan(endpoint: Endpoint, places: readonly Place[]): Plan {
+    const declared = [...this.settings.policies.values()];
+    const active = new Map<string, Policy>();
+    const apply = (policies: readonly Policy[]): void =>
+      policies.forEach((policy) => active.set(policy.name, policy));
+
+    const isLimited = selects(this.settings.routes, endpoint);
+    let exemption = isLimited ? "no policy's routes cover it" : 'outside the limited routes';
+    let cost: Amount | undefined;
+    if (isLimited) apply(declared.filter((policy) => selects(policy.routes, endpoint)));
+
+    for (const place of places) {
+      const effect = this.effectOf(place);
+      if (effect.skipsAll) active.clear();
+      if (effect.restoresDefaults) apply(declared.filter((policy) => includes(policy.routes, endpoint)));
+      apply(effect.applied);
+      effect.skipped.forEach((name) => active.delete(name));
+      if (effect.skipsAll || effect.skipped.length > 0) exemption = `@SkipRateLimit on ${place.name}`;
+      cost = effect.cost ?? cost;
+    }
+
+    const policies = declared.flatMap(({ name }) => active.get(name) ?? []);
+    if (typeof cost === 'number') policies.forEach((policy) => checkCost(cost, policy, endpoint));
+    return {
+      beforeAuth: policies.filter(({ stage }) => stage === 'before-auth'),
+      afterAuth: policies.filter(({ stage }) => stage === 'after-auth'),
+      cost: cost ?? 1,
+      exemption: policies.length === 0 ? exemption : undefined,
+    };
+  }
+
+  /** Each place is read once, so that all routes under it share its budgets. */
+  private effectOf(place: Place): Effect {
+    let effect = this.effects.get(place);
+    if (effect !== undefined) return effect;
+    effect = { skipsAll: false, restoresDefaults: false, applied: [], skipped: [], cost: undefined };
+    this.effects.set(place, effect);
+
+    // Two classes may have one name.
+    let uniqueName = place.name;
+    while (this.placeNames.has(uniqueName)) uniqueName += "'";
+    this.placeNames.add(uniqueName);
+
+    for (const rule of place.rules) {
+      const where = `@${rule.decorator} on ${place.name}`;
+      if (rule.decorator === 'RateLimitCost') {
+        effect.cost = readAmountOption(rule.cost, `The cost of ${where}`, readCost);
+      } else if (rule.decorator === 'SkipRateLimit') {
+        effect.skipsAll ||= rule.names.length === 0;
+        effect.skipped.push(
+          ...rule.names.map((name) => namedPolicy(this.settings.policies, name, where).name),
+        );
+      } else {
+        effect.restoresDefaults ||= rule.targets.length === 0;
+        effect.applied.push(...rule.targets.flatMap((target) => this.readTarget(target, uniqueName, where)));
+      }
+    }
+    return effect;
+  }
+
+  private readTarget(target: Whole | OwnBudgets, place: string, where: string): Policy[] {
+    const { policies } = this.settings;
+    if (typeof target === 'string' && !/^\s*\d+\s*$/.test(target))
+      return [namedPolicy(policies, target, where)];
+    const budgets = typeof target === 'object' ? target : { ip: { limit: target, windowMs: minutes(1) } };
+
+    return Object.entries(readRecord(budgets, `The argument of ${where}`)).map(([name, budget]) => {
+      const at = `${where}: ${name}`;
+      const { limit, windowMs } =
+        typeof budget === 'object' ? readOptions(budget, at, ['limit', 'windowMs']) : { limit: budget };
+      return ownBudget(
+        namedPolicy(policies, name, where),
+        place,
+        readAmountOption(limit, `${at}.limit`, readLimit),
+        optional(windowMs, `${at}.windowMs`, readDuration),
+      );
+    });
+  }
+}
+
+function checkCost(cost: number, { name, limit }: Policy, { method, path }: Endpoint): void {
+  if (typeof limit !== 'number' || cost <= limit) return;
+  throw new RateLimitConfigError(
+    `@RateLimitCost(${cost}) on ${method} ${path} is above the limit of policy '${name}' (${limit}), so no ` +
+      `request could pass. Lower the cost, raise the limit, or add @SkipRateLimit('${name}').`,
+  );
+}

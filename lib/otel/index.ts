@@ -1,0 +1,60 @@
+import type { INestApplicationContext } from '@nestjs/common';
+import { metrics, type MeterProvider } from '@opentelemetry/api';
+import { Engine } from '../nest/engine.js';
+
+const LATENCY_BOUNDS_S = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1];
+
+/**
+ * Records the app's limiter in OpenTelemetry metrics. No attribute names a subject.
+ * Call it once, after the meter provider is set up. It returns the function that stops the recording.
+ */
+export function recordRateLimitMetrics(
+  app: Pick<INestApplicationContext, 'get'>,
+  provider: MeterProvider = metrics.getMeterProvider(),
+): () => void {
+  const { signals, store, settings } = app.get(Engine, { strict: false });
+  const meter = provider.getMeter('nestjs-scoped-rate-limit');
+  const counter = (name: string, description: string): ReturnType<typeof meter.createCounter> =>
+    meter.createCounter(`rate_limit.${name}`, { description });
+
+  const decisions = counter('decisions', 'What each policy decided. "refused" and "banned" are 429s.');
+  const shed = counter('shed', 'Requests answered with 503.');
+  const bans = counter('bans', 'Bans that began.');
+  const evictions = counter('evictions', 'Live buckets that the memory store had no room for.');
+  const failures = counter('store.failures', 'Outages of the store.');
+  const latency = meter.createHistogram('rate_limit.store.duration', {
+    description: 'How long the shared store took to answer.',
+    unit: 's',
+    advice: { explicitBucketBoundaries: LATENCY_BOUNDS_S },
+  });
+  const up = meter.createObservableGauge('rate_limit.store.up', {
+    description: '0 while the store is failing.',
+  });
+  const observeUp: Parameters<typeof up.addCallback>[0] = (result) => result.observe(store.available ? 1 : 0);
+  up.addCallback(observeUp);
+
+  // A series that is born with its first event shows no increase, and so would raise no alert.
+  failures.add(0);
+  for (const reason of ['capacity', 'maintenance', 'store']) shed.add(0, { reason });
+  for (const policy of settings.policies.keys()) {
+    for (const result of ['allowed', 'refused']) decisions.add(0, { policy, result });
+    evictions.add(0, { policy });
+  }
+
+  const stops = [
+    () => up.removeCallback(observeUp),
+    signals.admissions.listen(({ policy }) => decisions.add(1, { policy, result: 'allowed' })),
+    signals.storeLatenciesMs.listen((ms) => latency.record(ms / 1000)),
+    signals.events.listen((event) => {
+      if (event.type === 'refused' || event.type === 'would-refuse') {
+        const { policy, banned } = event.decision;
+        const result = event.type === 'would-refuse' ? 'would_refuse' : banned ? 'banned' : 'refused';
+        decisions.add(1, { policy, result });
+      } else if (event.type === 'banned') bans.add(1, { policy: event.decision.policy });
+      else if (event.type === 'shed') shed.add(1, { reason: event.reason });
+      else if (event.type === 'evicted') evictions.add(1, { policy: event.policy });
+      else if (event.type === 'store-failed') failures.add(1);
+    }),
+  ];
+  return () => stops.forEach((stop) => stop());
+}

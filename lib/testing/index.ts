@@ -1,0 +1,2 @@
+export { rateLimitTesting, type RateLimitTesting } from './rate-limit-testing.js';
+export { storeContract, type StoreCheck } from './store-contract.js';

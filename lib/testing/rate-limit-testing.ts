@@ -1,0 +1,24 @@
+import type { INestApplicationContext } from '@nestjs/common';
+import { readWhole } from '../core/validation.js';
+import { Engine } from '../nest/engine.js';
+
+export interface RateLimitTesting {
+  /** Stops the limiter's clock, in memory or on Redis, and moves it forward. `advance(0)` only stops it. */
+  advance(ms: number): void;
+  /** Forgets all counts, bans and overrides. On Redis, that is every key of ours under the store's prefix. */
+  reset(): Promise<void>;
+  /** Lets every request pass, uncounted and without headers. */
+  disable(): void;
+  enable(): void;
+}
+
+/** Controls for the limiter of an app or a testing module. `overrideGuard` cannot reach global guards. */
+export function rateLimitTesting(app: Pick<INestApplicationContext, 'get'>): RateLimitTesting {
+  const { clock, store, controls } = app.get(Engine, { strict: false });
+  return {
+    advance: (ms) => clock.advance(readWhole(ms, 'The argument of advance()', 0)),
+    reset: async () => store.clear(),
+    disable: () => void (controls.enforcement = 'off'),
+    enable: () => void (controls.enforcement = 'on'),
+  };
+}
