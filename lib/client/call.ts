@@ -40,7 +40,8 @@ export async function prepareCall(
 /** The body as a value that cannot change between attempts, `null` for none, or `undefined` for a stream. */
 async function replayableBody(request: Request, given: unknown): Promise<string | Blob | null | undefined> {
   if (typeof given === 'string' || given instanceof Blob) return given;
-  if (request.body === null) return null;
+  // The method is checked too, because not every browser has `Request.body`.
+  if (request.body === null || ['GET', 'HEAD'].includes(request.method)) return null;
 
   // A Request does not show whether its body was made from a stream. But the Fetch standard forbids exactly
   // those bodies in no-cors mode, and checks that before it touches them.

@@ -11,7 +11,7 @@ const MAX_HITS = 10_000;
 /** How much of a timer's lateness the next gap makes up for. */
 const CATCH_UP_MS = 50;
 /** While the window is unknown, one more call may be in flight for each so many that got through. */
-const HITS_PER_WARY_CALL = 20;
+const HITS_PER_WARY_CALL = 30;
 
 /** One answered call, as a budget sees it. */
 export interface Exchange {

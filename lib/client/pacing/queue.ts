@@ -1,7 +1,7 @@
 import { runAt } from '../timers.js';
 import { readLimits, slowestResetMs } from '../wire/readings.js';
 import { isCached, readRetryAfterMs } from '../wire/time.js';
-import { readyAt } from './advice.js';
+import { readyAt, type Advice } from './advice.js';
 import { Routes, type Answer } from './routes.js';
 
 /** Leave to send one request. */
@@ -30,6 +30,7 @@ export class Queue {
   private readonly routes: Routes;
   /** The nearest deadline first, which puts a retry ahead of newer calls. */
   private waiters: Waiter[] = [];
+  private wakeAt = Infinity;
   private cancelTimer: (() => void) | undefined;
 
   constructor(
@@ -43,6 +44,8 @@ export class Queue {
   /** Resolves within `waitLeftMs`, or rejects as soon as the signal aborts. */
   waitForTurn(key: string, waitLeftMs: number, signal: AbortSignal | undefined): Promise<Turn | Denial> {
     signal?.throwIfAborted();
+    // Calls whose time has come go before this one.
+    if (this.wakeAt <= performance.now()) this.serve();
     const since = performance.now();
     this.routes.refresh(key, since);
 
@@ -58,46 +61,61 @@ export class Queue {
       const waiter = { key, since, deadline: since + waitLeftMs, settle };
       signal?.addEventListener('abort', abort);
 
+      const advice = this.routes.adviser(since)(key);
+      if (this.decide(waiter, advice, since)) return;
+      if (this.waiters.length >= this.maxQueued) return settle(this.deny('queue-full', key, advice, since));
+
       const place = this.waiters.findLastIndex(({ deadline }) => deadline <= waiter.deadline) + 1;
       this.waiters.splice(place, 0, waiter);
-      this.serve(since);
-      if (this.waiters.length > this.maxQueued) {
-        this.remove(waiter);
-        settle(this.deny('queue-full', key, this.routes.adviser(since)(key).refusedUntil - since));
-      }
+      this.wakeBy(Math.min(readyAt(advice), waiter.deadline));
     });
   }
 
   /** Settles every waiter that can be, and sets the one timer for the rest. */
-  private serve(now = performance.now()): void {
+  private serve(): void {
+    const now = performance.now();
     let advise = this.routes.adviser(now);
     let wakeAt = Infinity;
 
     this.waiters = this.waiters.filter((waiter) => {
-      const { key, deadline } = waiter;
-      const advice = advise(key);
-      const hasRoom = Math.max(advice.refusedUntil, advice.busyUntil) <= now;
-      const isDue = deadline <= now;
-      if (hasRoom && (advice.spreadUntil <= now || isDue)) {
-        waiter.settle(this.grant(waiter, now));
-        advise = this.routes.adviser(now);
-        return false;
-      }
-      if (isDue || advice.refusedUntil > deadline) {
-        waiter.settle(this.deny('max-wait', key, advice.refusedUntil - now));
-        return false;
-      }
-      wakeAt = Math.min(wakeAt, readyAt(advice), deadline);
-      return true;
+      const advice = advise(waiter.key);
+      const outcome = this.decide(waiter, advice, now);
+      if (outcome === 'granted') advise = this.routes.adviser(now);
+      if (!outcome) wakeAt = Math.min(wakeAt, readyAt(advice), waiter.deadline);
+      return !outcome;
     });
+    this.stopTimer();
+    this.wakeBy(wakeAt);
+  }
 
-    this.cancelTimer?.();
-    this.cancelTimer = this.waiters.length > 0 ? runAt(wakeAt, () => this.serve()) : undefined;
+  /** Settles the waiter, unless it has to wait and can. */
+  private decide(waiter: Waiter, advice: Advice, now: number): 'granted' | 'denied' | undefined {
+    const hasRoom = Math.max(advice.refusedUntil, advice.busyUntil) <= now;
+    const isDue = waiter.deadline <= now;
+    if (hasRoom && (advice.spreadUntil <= now || isDue)) {
+      waiter.settle(this.grant(waiter, now));
+      return 'granted';
+    }
+    if (!isDue && advice.refusedUntil <= waiter.deadline) return undefined;
+    waiter.settle(this.deny('max-wait', waiter.key, advice, now));
+    return 'denied';
   }
 
   private remove(waiter: Waiter): void {
-    this.waiters = this.waiters.filter((other) => other !== waiter);
-    if (this.waiters.length === 0) this.cancelTimer?.();
+    this.waiters.splice(this.waiters.indexOf(waiter), 1);
+    if (this.waiters.length === 0) this.stopTimer();
+  }
+
+  private wakeBy(at: number): void {
+    if (this.waiters.length === 0 || at >= this.wakeAt) return;
+    this.stopTimer();
+    this.wakeAt = at;
+    this.cancelTimer = runAt(at, () => this.serve());
+  }
+
+  private stopTimer(): void {
+    this.cancelTimer?.();
+    this.wakeAt = Infinity;
   }
 
   private grant({ key, since }: Waiter, now: number): Turn {
@@ -105,13 +123,16 @@ export class Queue {
     return {
       waitedMs: now - since,
       end: (response) => {
-        this.routes.land(flight, response && this.answerOf(response), performance.now());
-        this.serve();
+        const answeredAt = performance.now();
+        this.routes.land(flight, response && this.answerOf(response), answeredAt);
+        // On the timer, so that answers that come together cost one pass over a long queue.
+        this.wakeBy(answeredAt);
       },
     };
   }
 
-  private deny(reason: Denial['reason'], key: string, waitMs: number): Denial {
+  private deny(reason: Denial['reason'], key: string, advice: Advice, now: number): Denial {
+    const waitMs = advice.refusedUntil - now;
     const kind = this.routes.isDown(key) ? 'outage' : 'quota';
     return { reason, kind, retryAfterMs: waitMs > 0 ? Math.ceil(waitMs) : undefined };
   }

@@ -49,20 +49,23 @@ export class Routes {
   /** Advises on any route as of `now`. It holds until the next call is sent or answered. */
   adviser(now: number): (key: string) => Advice {
     const inFlight = once((budget: Budget) => this.unitsInFlight(budget));
-    const probes = once(() => [...this.flights].filter(({ key }) => !this.routes.has(key)));
+    const combine = (hold: Hold, budgets: readonly Budget[], cost: number): Advice =>
+      strictest([hold.advise(now), ...budgets.map((budget) => budget.advise(cost, inFlight(budget), now))]);
+    const forKnown = once(({ hold, budgets, cost }: Route) => combine(hold, budgets, cost));
 
-    return once((key: string): Advice => {
-      const route = this.routes.get(key);
-      const cost = route?.cost ?? 1;
-      const advice = strictest([
-        (route?.hold ?? this.unknownRoutesHold).advise(now),
-        ...this.budgetsOf(key).map((budget) => budget.advise(cost, inFlight(budget), now)),
-      ]);
-      if (route) return advice;
-      // For a route that has never answered, all of this is a guess, and no ground for giving up.
-      const guessAt = advice.refusedUntil - now > this.horizonMs ? -Infinity : readyAt(advice);
-      return { ...GO, spreadUntil: Math.max(guessAt, this.probeAt(key, probes(undefined))) };
+    // For a route that has never answered there is only a guess, which is no ground for giving up.
+    const guessAt = once((directory: string | undefined) => {
+      const advice = combine(this.unknownRoutesHold, this.sharedIn(directory), 1);
+      return advice.refusedUntil - now > this.horizonMs ? -Infinity : readyAt(advice);
     });
+    let probes: Flight[] | undefined;
+
+    return (key) => {
+      const route = this.routes.get(key);
+      if (route) return forKnown(route);
+      probes ??= [...this.flights].filter((flight) => !this.routes.has(flight.key));
+      return { ...GO, spreadUntil: Math.max(guessAt(this.directoryOf(key)), this.probeAt(key, probes)) };
+    };
   }
 
   /** Whether the route's last answer was a 503. */
@@ -189,10 +192,15 @@ export class Routes {
 
   /** A route that has not answered yet is expected to spend what its nearest neighbours share. */
   private budgetsOf(key: string): readonly Budget[] {
-    const known = this.routes.get(key)?.budgets;
-    if (known) return known;
-    const nearest = this.shared.find(({ sharedUnder = '' }) => key.startsWith(sharedUnder))?.sharedUnder;
-    return this.shared.filter(({ sharedUnder }) => sharedUnder === nearest);
+    return this.routes.get(key)?.budgets ?? this.sharedIn(this.directoryOf(key));
+  }
+
+  private directoryOf(key: string): string | undefined {
+    return this.shared.find(({ sharedUnder = '' }) => key.startsWith(sharedUnder))?.sharedUnder;
+  }
+
+  private sharedIn(directory: string | undefined): Budget[] {
+    return this.shared.filter(({ sharedUnder }) => sharedUnder === directory);
   }
 
   /** One call finds out about a new route for the others. Each route that has answered allows one more such call. */

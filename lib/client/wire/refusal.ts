@@ -36,23 +36,34 @@ export async function parseRefusal(response: Response): Promise<Refusal | undefi
   const scoped = { ...body, ...members(body.detail) };
   const scope = text(scoped.scope);
   const spent = readLimits(headers).filter(isSpent);
-  const violated = Array.isArray(body['violated-policies']) ? body['violated-policies'] : undefined;
-  const names: unknown[] = violated ?? (scope === undefined ? spent.map(({ name }) => name) : [scope]);
   const bodyWaitSeconds = isCached(headers) ? undefined : amount(scoped.retry_after_seconds);
+  const retryAfterMs =
+    readRetryAfterMs(headers) ??
+    (bodyWaitSeconds === undefined ? slowestResetMs(spent) : bodyWaitSeconds * 1000);
+  const message = text(scoped.message) ?? text(body.detail) ?? text(body.title);
+  const violated = texts(body['violated-policies']);
 
+  // An outage reaches no limit, whatever the scoped body has in its place.
+  if (status === 503) {
+    return {
+      kind: 'outage',
+      status,
+      scope,
+      policies: violated ?? [],
+      limit: undefined,
+      retryAfterMs,
+      message,
+    };
+  }
+  const slowest = spent.toSorted((a, b) => (b.resetMs ?? 0) - (a.resetMs ?? 0))[0];
   return {
-    kind: status === 503 ? 'outage' : body.type === BAN_TYPE ? 'ban' : 'quota',
+    kind: body.type === BAN_TYPE ? 'ban' : 'quota',
     status,
     scope,
-    policies: names.filter((name) => typeof name === 'string'),
-    limit:
-      amount(scoped.limit) ??
-      amount(scoped.limit_rpm) ??
-      spent.toSorted((a, b) => (b.resetMs ?? 0) - (a.resetMs ?? 0))[0]?.limit,
-    retryAfterMs:
-      readRetryAfterMs(headers) ??
-      (bodyWaitSeconds === undefined ? slowestResetMs(spent) : bodyWaitSeconds * 1000),
-    message: text(scoped.message) ?? text(body.detail) ?? text(body.title),
+    policies: violated ?? (scope === undefined ? spent.flatMap(({ name }) => name ?? []) : [scope]),
+    limit: amount(scoped.limit) ?? amount(scoped.limit_rpm) ?? slowest?.limit,
+    retryAfterMs,
+    message,
   };
 }
 
@@ -62,6 +73,10 @@ function members(value: unknown): Record<string, unknown> {
 
 function text(value: unknown): string | undefined {
   return typeof value === 'string' ? value : undefined;
+}
+
+function texts(value: unknown): string[] | undefined {
+  return Array.isArray(value) ? value.filter((item) => typeof item === 'string') : undefined;
 }
 
 function amount(value: unknown): number | undefined {
