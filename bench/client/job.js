@@ -1,0 +1,107 @@
+// A job of five windows' worth of calls, 50 at a time, through each client and against each contract.
+import got from 'got';
+import ky from 'ky';
+import { ietfContract, laravelContract, scopedContract } from 'nestjs-scoped-rate-limit';
+import { createRateLimitedFetch } from 'nestjs-scoped-rate-limit/client';
+import assert from 'node:assert/strict';
+import { setTimeout } from 'node:timers/promises';
+import { startServer } from './server.js';
+
+export const JOB = { limit: 120, windowMs: 4000, windows: 5, concurrency: 50, handlerMs: 10, attempts: 5 };
+export const OURS = 'this client';
+
+const headers = { authorization: 'Bearer benchmark' };
+const policy = (by, limit = JOB.limit) => ({ by, limit, windowMs: JOB.windowMs });
+const policies = { ip: policy('ip'), token: policy('token') };
+
+/** `slack` is the most time that the job may take, as a multiple of its five windows. */
+const SERVERS = [
+  { name: 'scoped', slack: 1.3, contract: scopedContract(), policies },
+  {
+    name: 'scoped, lower token limit',
+    slack: 1.3,
+    contract: scopedContract(),
+    policies: { ...policies, ip: policy('ip', 10 * JOB.limit) },
+  },
+  { name: 'Laravel', slack: 1.3, contract: laravelContract(), policies: { api: policy('bearer') } },
+  { name: 'IETF draft 11', slack: 1.1, contract: ietfContract({ draft: 11 }), policies },
+  { name: 'IETF draft 12', slack: 1.1, contract: ietfContract({ draft: 12 }), policies },
+];
+
+/** Each client gets the same attempts and timeout, and honours Retry-After. The rest is its defaults. */
+const CLIENTS = {
+  [OURS]() {
+    const client = createRateLimitedFetch({ maxAttempts: JOB.attempts, timeoutMs: 60_000 });
+    return async (url) => (await client(url, { headers })).json();
+  },
+  ky() {
+    const client = ky.create({ headers, retry: { limit: JOB.attempts - 1 }, timeout: 60_000 });
+    return (url) => client(url).json();
+  },
+  got() {
+    const client = got.extend({ headers, retry: { limit: JOB.attempts - 1 }, timeout: { request: 60_000 } });
+    return (url) => client(url).json();
+  },
+};
+
+async function measure({ name, slack, ...options }, clientName) {
+  const statuses = [];
+  const server = await startServer(
+    options,
+    ({ params }) => setTimeout(JOB.handlerMs, { id: Number(params.id) }),
+    (_request, response) => response.on('finish', () => statuses.push(response.statusCode)),
+  );
+  const call = CLIENTS[clientName]();
+  const calls = JOB.windows * JOB.limit;
+  let [next, completed] = [0, 0];
+
+  async function work() {
+    for (let id = next++; id < calls; id = next++) {
+      const body = await call(`${server.url}/${id}`).catch(() => undefined);
+      if (body === undefined) continue;
+      assert.deepEqual(body, { id }, `${clientName} got the wrong answer`);
+      completed += 1;
+    }
+  }
+
+  const start = performance.now();
+  await Promise.all(Array.from({ length: JOB.concurrency }, work));
+  const elapsedMs = performance.now() - start;
+  await server.close();
+
+  const refused = statuses.filter((status) => status === 429).length;
+  assert.equal(
+    statuses.length - refused,
+    completed,
+    'The server and the client disagree on what got through',
+  );
+  assert(
+    elapsedMs >= (Math.ceil(completed / JOB.limit) - 1) * JOB.windowMs,
+    'The server did not keep its limit',
+  );
+
+  const refusedShare = refused / statuses.length;
+  const ratio = elapsedMs / (JOB.windows * JOB.windowMs);
+  const onTarget = completed === calls && refusedShare < 0.02 && ratio <= slack;
+  return {
+    server: name,
+    client: clientName,
+    calls,
+    completed,
+    refused,
+    refusedShare,
+    elapsedMs,
+    ratio,
+    onTarget,
+  };
+}
+
+/** The three clients run side by side, each against a server of its own: they spend their time waiting. */
+export async function compareJobs() {
+  const results = [];
+  for (const server of SERVERS) {
+    console.error(`Job: ${server.name}`);
+    results.push(...(await Promise.all(Object.keys(CLIENTS).map((client) => measure(server, client)))));
+  }
+  return results;
+}
