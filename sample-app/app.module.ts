@@ -1,0 +1,41 @@
+import { Module, type DynamicModule } from '@nestjs/common';
+import { memoryStore, RateLimitModule, redisStore } from 'nestjs-scoped-rate-limit';
+import { AuthModule } from './auth/auth.module.js';
+import { BillingModule } from './billing/billing.module.js';
+import { CONFIG, type Config } from './config.js';
+import { OperationsModule } from './operations/operations.module.js';
+import { ietfLimits } from './profiles/ietf.js';
+import { laravelLimits } from './profiles/laravel.js';
+import { scopedLimits } from './profiles/scoped.js';
+import { ShopModule } from './shop/shop.module.js';
+
+const PROFILES = {
+  scoped: { api: BillingModule, limits: scopedLimits },
+  laravel: { api: ShopModule, limits: laravelLimits },
+  ietf: { api: BillingModule, limits: ietfLimits },
+};
+
+@Module({})
+export class AppModule {
+  static register(config: Config): DynamicModule {
+    const { api, limits } = PROFILES[config.profile];
+    const { windowMs, redisUrl, redisTimeoutMs, onStoreFailure, maxInFlight } = config;
+    return {
+      module: AppModule,
+      global: true,
+      imports: [
+        RateLimitModule.forRoot({
+          ...limits(windowMs),
+          store: redisUrl ? redisStore(redisUrl, { timeoutMs: redisTimeoutMs }) : memoryStore(),
+          onStoreFailure,
+          capacity: { maxInFlight },
+        }),
+        AuthModule,
+        api,
+        OperationsModule,
+      ],
+      providers: [{ provide: CONFIG, useValue: config }],
+      exports: [CONFIG],
+    };
+  }
+}

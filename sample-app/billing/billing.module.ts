@@ -1,0 +1,23 @@
+import { Module } from '@nestjs/common';
+import { ChargesController } from './charges.controller.js';
+import { ChargesService } from './charges.service.js';
+import { CustomersController } from './customers.controller.js';
+import { CustomersService } from './customers.service.js';
+import { BankWebhooksController } from './internal/bank-webhooks.controller.js';
+import { MigrationController } from './internal/migration.controller.js';
+import { PortalController } from './internal/portal.controller.js';
+import { LoginController } from './login.controller.js';
+
+/** The API of the `scoped` and `ietf` profiles. */
+@Module({
+  controllers: [
+    LoginController,
+    CustomersController,
+    ChargesController,
+    PortalController,
+    BankWebhooksController,
+    MigrationController,
+  ],
+  providers: [CustomersService, ChargesService],
+})
+export class BillingModule {}

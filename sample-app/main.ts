@@ -1,0 +1,38 @@
+import 'reflect-metadata';
+import type { INestApplication } from '@nestjs/common';
+import { NestFactory, type AbstractHttpAdapter } from '@nestjs/core';
+import { ExpressAdapter } from '@nestjs/platform-express';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
+import { AppModule } from './app.module.js';
+import { banner } from './banner.js';
+import { readConfig, type Config } from './config.js';
+import { serveOpenApi } from './operations/openapi.js';
+
+function createAdapter({ adapter, trustProxy }: Config): AbstractHttpAdapter {
+  if (adapter === 'fastify') return new FastifyAdapter({ trustProxy });
+  const express = new ExpressAdapter();
+  express.set('trust proxy', trustProxy);
+  return express;
+}
+
+let app: INestApplication | undefined;
+try {
+  const config = readConfig(process.env);
+  app = await NestFactory.create(AppModule.register(config), createAdapter(config), {
+    abortOnError: false,
+    cors: true,
+    logger: ['fatal', 'error', 'warn'],
+  });
+  app.enableShutdownHooks();
+  serveOpenApi(app);
+  await app.listen(config.port, config.host).catch(({ code, message }: NodeJS.ErrnoException) => {
+    throw new Error(`${message}. Choose another ${code === 'EADDRINUSE' ? 'PORT' : 'HOST or PORT'}.`);
+  });
+  // Nest's list of routes is past; from here on, the store's recovery is worth a line.
+  app.useLogger(['fatal', 'error', 'warn', 'log']);
+  console.log(banner(await app.getUrl(), config));
+} catch (error) {
+  console.error(`The sample app cannot start: ${error instanceof Error ? error.message : String(error)}`);
+  process.exitCode = 1;
+  await app?.close();
+}

@@ -1,0 +1,7 @@
+import type { RouteOptions } from 'nestjs-scoped-rate-limit';
+
+/** The limited routes of the billing API. */
+export const V1_ROUTES: RouteOptions = {
+  include: ['/v1/*'],
+  exclude: ['/v1/health', '/v1/openapi.json', '/v1/.well-known/jwks.json', '/v1/internal/*'],
+};
