@@ -1,0 +1,116 @@
+import { afterEach, describe, expect, jest, test } from '@jest/globals';
+import { memoryStore } from 'nestjs-scoped-rate-limit';
+import { Clock } from '../../lib/core/clock.js';
+import { runScript } from '../support/child.js';
+
+const ip = { id: 'ip', name: 'ip', windowMs: 60_000, stage: 'before-auth' };
+const token = { id: 'token', name: 'token', windowMs: 60_000, stage: 'after-auth' };
+
+function open(maxKeys) {
+  const clock = new Clock();
+  clock.advance(0);
+  const evicted = [];
+  const store = memoryStore({ maxKeys })({ clock, evicted: ({ name }) => evicted.push(name) });
+  const take = (budget, subject, limit = 5) =>
+    store.take([{ budget, subject, partition: '', limit, cost: 1, shadow: false }])[0];
+  const flood = (budget, count, limit) => {
+    for (let n = 0; n < count; n++) take(budget, `flood${n}`, limit);
+  };
+  return { store, clock, evicted, take, flood };
+}
+
+afterEach(() => void jest.useRealTimers());
+
+describe('at its cap', () => {
+  test('the store keeps no more, reports what it drops, and still limits a newcomer', () => {
+    const { store, take, flood, evicted } = open(100);
+    flood(ip, 5000, 1);
+    expect(store.size).toBe(100);
+    expect(evicted).toHaveLength(4900);
+    expect([take(ip, 'new', 1).verdict, take(ip, 'new', 1).verdict]).toEqual(['admitted', 'refused']);
+  });
+
+  test('a flood of addresses evicts no token, and leaves room for new ones', () => {
+    const { take, flood } = open(100);
+    const tokens = Array.from({ length: 80 }, (_, n) => `t${n}`);
+    tokens.slice(0, 60).forEach((subject) => take(token, subject));
+    flood(ip, 5000);
+    tokens.slice(60).forEach((subject) => take(token, subject));
+    flood(ip, 5000);
+    expect(tokens.map((subject) => take(token, subject).remaining)).toEqual(Array(80).fill(3));
+  });
+
+  test('a flood frees no subject that is refused, banned or close to its limit', () => {
+    const { take, flood } = open(100);
+    const banning = { ...ip, id: 'banning', ban: { afterRefusals: 1, forMs: 3_600_000 } };
+    [1, 2].forEach(() => take(ip, 'refused', 1));
+    [1, 2, 3, 4].forEach(() => take(ip, 'close'));
+    take(banning, 'banned', 0);
+    flood(ip, 5000);
+    flood(banning, 5000);
+    expect(take(ip, 'refused', 1).verdict).toBe('refused');
+    expect(take(banning, 'banned').verdict).toBe('banned');
+    expect(take(ip, 'close').remaining).toBe(0);
+  });
+
+  test('many tokens do not switch off the limit on addresses', () => {
+    const { take, flood } = open(100);
+    flood(ip, 100);
+    flood(token, 5000);
+    expect([take(ip, 'new', 1).verdict, take(ip, 'new', 1).verdict]).toEqual(['admitted', 'refused']);
+  });
+
+  test('with every bucket held by a refusal, a newcomer passes and the cap holds', () => {
+    const { store, take, flood } = open(10);
+    for (let n = 0; n < 20; n++) take(ip, `held${n >> 1}`, 1);
+    flood(ip, 50, 1);
+    expect(take(ip, 'new', 1).verdict).toBe('admitted');
+    expect(take(ip, 'held0', 1).verdict).toBe('refused');
+    expect(store.size).toBe(10);
+  });
+
+  test('idle buckets make room without being reported', () => {
+    const { clock, take, flood, evicted } = open(100);
+    flood(ip, 100);
+    clock.advance(60_000);
+    for (let n = 0; n < 10; n++) take(ip, `new${n}`);
+    expect(evicted).toEqual([]);
+  });
+});
+
+test('idle buckets are freed in small steps on one timer, which then stops', () => {
+  jest.useFakeTimers();
+  const { store, clock, take, flood } = open(50_000);
+  flood(ip, 20_000);
+  clock.advance(30_000);
+  take(ip, 'recent');
+  clock.advance(30_000);
+  expect(jest.getTimerCount()).toBe(1);
+
+  while (store.size > 1) {
+    const before = store.size;
+    jest.advanceTimersToNextTimer();
+    expect(before - store.size).toBeLessThanOrEqual(1000);
+  }
+  expect(take(ip, 'recent').remaining).toBe(3);
+  clock.advance(60_000);
+  jest.advanceTimersByTime(1000);
+  expect([store.size, jest.getTimerCount()]).toEqual([0, 0]);
+});
+
+describe('on the heap', () => {
+  const measure = (input) => runScript(new URL('scripts/heap.js', import.meta.url), input, ['--expose-gc']);
+
+  test.each([
+    ['an IPv4 address cut from a long header', { headerBytes: 2000 }],
+    ['an IPv6 address', { version: 6 }],
+  ])(
+    '%s with one hit takes at most 200 bytes, and gives them back when idle',
+    async (_name, input) => {
+      const { fullBytes, idleBytes } = await measure({ count: 140_000, ...input });
+      expect(fullBytes / 140_000).toBeLessThanOrEqual(200);
+      expect(idleBytes).toBeLessThanOrEqual(fullBytes / 10);
+    },
+    60_000,
+  );
+});

@@ -1,0 +1,167 @@
+import { describe, expect, test } from '@jest/globals';
+import fc from 'fast-check';
+import { Clock } from '../../lib/core/clock.js';
+import { useStores } from '../support/stores.js';
+import { ReferenceModel } from './reference-model.js';
+
+const WINDOWS_MS = [50, 1000, 60_000, 86_400_000];
+/** A multiple of every window's slot, so that the stores and the model cut their slots alike. */
+const START_MS = 20_000 * 86_400_000;
+
+const budgets = fc.array(
+  fc.record({
+    windowMs: fc.constantFrom(...WINDOWS_MS),
+    ban: fc.option(
+      fc.record({ afterRefusals: fc.integer({ min: 1, max: 4 }), forMs: fc.constantFrom(20, 90_000) }),
+      {
+        nil: undefined,
+        freq: 2,
+      },
+    ),
+    // Small, wider than a byte, and merged into slots.
+    scale: fc.constantFrom(1, 1, 100, 70_000, 2 ** 33),
+    limit: fc.integer({ min: 0, max: 9 }),
+  }),
+  { minLength: 1, maxLength: 3 },
+);
+
+const hit = fc.record({
+  subject: fc.constantFrom('a', 'a', 'a', 'b'),
+  partition: fc.constantFrom('', '', '', 'p'),
+  cost: fc.constantFrom(1, 1, 1, 2, 3),
+  moreLimit: fc.constantFrom(0, 0, 0, 0, 3, 1001),
+  shadow: fc.constantFrom(false, false, false, true),
+});
+
+const step = fc.record({
+  action: fc.constantFrom(
+    ...Array(8).fill('take'),
+    'peek',
+    'refund',
+    'refund',
+    'reset',
+    'override',
+    'clearOverride',
+  ),
+  hits: fc.array(hit, { minLength: 1, maxLength: 3 }),
+  pick: fc.nat(),
+  /** A share of one of the windows; often none, so that steps fall into one batch. */
+  wait: fc.constantFrom(0, 0, 0, 0.001, 0.02, 0.1, 0.25, 0.5, 1),
+});
+
+async function withStore(factory, run) {
+  const clock = Object.assign(new Clock(), { heldMs: START_MS });
+  const store = factory({ clock, evicted: () => {} });
+  await store.open?.();
+  try {
+    await run(store, clock);
+  } finally {
+    await store.close();
+  }
+}
+
+const visible = (outcomes) =>
+  outcomes.map(({ receipt, ...rest }) => ({ ...rest, spent: receipt !== undefined }));
+
+describe.each(useStores())('the %s store', (_name, describeStore) => {
+  test('answers any sequence of operations as the reference model does', async () => {
+    const property = fc.asyncProperty(
+      budgets,
+      fc.array(step, { minLength: 20, maxLength: 90 }),
+      (drawn, steps) =>
+        withStore(describeStore(), async (store, clock) => {
+          const model = new ReferenceModel();
+          const all = drawn.map((budget, id) => ({
+            ...budget,
+            id: `${id}`,
+            name: `${id}`,
+            stage: 'before-auth',
+          }));
+          const receipts = [];
+          let underWay = [];
+
+          for (const { action, pick, wait, hits: shapes } of steps) {
+            if (wait > 0 || !['take', 'peek'].includes(action)) await Promise.all(underWay.splice(0));
+            clock.advance(Math.round(wait * all[pick % all.length].windowMs));
+            const now = clock.heldMs;
+            const hits = shapes.slice(0, all.length).map(({ cost, moreLimit, ...shape }, at) => {
+              const budget = all[(pick + at) % all.length];
+              return {
+                ...shape,
+                budget,
+                cost: cost * budget.scale,
+                limit: budget.limit * budget.scale + moreLimit,
+              };
+            });
+            const [first] = hits;
+
+            if (action === 'take' || action === 'peek') {
+              const expected = model.decide(hits, now, action === 'take');
+              const check = (outcomes) => {
+                expect(visible(outcomes)).toEqual(visible(expected));
+                outcomes.forEach(
+                  ({ receipt }, at) =>
+                    receipt === undefined || receipts.push([hits[at], receipt, expected[at].receipt]),
+                );
+              };
+              underWay = [...underWay, Promise.resolve(store[action](hits)).then(check)];
+            } else if (action === 'refund') {
+              const [[spent, receipt, modelReceipt] = []] = receipts.splice(pick % receipts.length, 1);
+              // A receipt from before a reset may name the date of a later hit.
+              if (!model.spent.includes(modelReceipt)) continue;
+              model.refund(modelReceipt);
+              await store.refund(spent, receipt);
+            } else if (action === 'reset') {
+              model.reset(first);
+              await store.reset(first);
+            } else {
+              const override =
+                action === 'override'
+                  ? { limit: first.cost * 2, expiresInMs: [undefined, 30, 70_000][pick % 3] }
+                  : undefined;
+              model.override(first, override, now);
+              await store.override(first.budget, first.subject, override);
+            }
+          }
+          await Promise.all(underWay);
+        }),
+    );
+    await fc.assert(property, { seed: 20261231, numRuns: Number(process.env.PROPERTY_RUNS ?? 150) });
+  }, 300_000);
+
+  test.each([
+    [7, 1000],
+    [300, 5000],
+    [1000, 60_000],
+    [1500, 60_000],
+  ])(
+    'never holds more than %i units in any %i ms, and refuses no more than it must',
+    async (limit, windowMs) => {
+      const budget = { id: 'p', name: 'p', windowMs, stage: 'before-auth' };
+      const meanGapMs = windowMs / limit / 1.3;
+      const gaps = fc.sample(fc.nat(Math.round(2 * meanGapMs)), {
+        seed: limit,
+        numRuns: 3 * limit + 200,
+        unbiased: true,
+      });
+      const slackMs = limit > 1000 ? windowMs / 1000 : 0;
+
+      await withStore(describeStore(), async (store, clock) => {
+        const admitted = [];
+        const within = (spanMs) =>
+          admitted.length - 1 - admitted.findLastIndex((at) => at <= clock.heldMs - spanMs);
+        for (const gap of gaps) {
+          clock.advance(gap);
+          const [{ verdict }] = await store.take([
+            { budget, subject: 'a', partition: '', limit, cost: 1, shadow: false },
+          ]);
+          if (verdict === 'admitted') admitted.push(clock.heldMs);
+          else expect(within(windowMs + slackMs)).toBeGreaterThanOrEqual(limit);
+          expect(within(windowMs)).toBeLessThanOrEqual(limit);
+        }
+        expect(admitted.length).toBeGreaterThan(2 * limit);
+        expect(admitted.length).toBeLessThan(gaps.length);
+      });
+    },
+  );
+});
