@@ -8,7 +8,7 @@ export PATH="$PATH:/usr/sbin"
 
 # The tests run against these real programs, as command:package.
 missing=()
-for program in redis-server:redis-server openssl:openssl nginx:nginx promtool:prometheus chromium:chromium; do
+for program in redis-server:redis-server openssl:openssl faketime:faketime nginx:nginx promtool:prometheus chromium:chromium; do
   command -v "${program%%:*}" >/dev/null || missing+=("${program##*:}")
 done
 

@@ -18,37 +18,42 @@ function addressWith(request: HttpRequest, forwardedFor: string): string | undef
 
 /** Reads the framework's `request.ip`, unless the app's trust in proxies would let a caller choose it. */
 export class ClientAddress {
-  /** Fastify does not show its setting, so it is found out by trial, on the first forwarded request. */
+  /** Fastify does not show its setting, so it is found out by trial, on the first request through a proxy. */
   private trustsEveryHop: boolean | undefined;
+  private warnedOfPeer = false;
 
   constructor(private readonly log: Log) {}
 
   of(request: HttpRequest): string | undefined {
-    if (this.trustsEveryHop === false) return request.ip;
-    const { headers } = request;
-    const forwardedFor = headers['x-forwarded-for'];
-    if ((forwardedFor ?? headers.forwarded ?? headers['x-real-ip']) === undefined) return request.ip;
-    if (!(this.trustsEveryHop ??= this.tryTrust(request))) return request.ip;
+    const { ip } = request;
+    if (this.trustsEveryHop === undefined && ip !== undefined) this.tryTrust(request, ip);
+    if (!this.trustsEveryHop) return ip;
 
     // Only the last entry is a proxy's word, and only if the peer can be a proxy of ours.
     const peer = request.socket.remoteAddress;
+    const forwardedFor = request.headers['x-forwarded-for'];
     if (typeof forwardedFor !== 'string' || (peer !== undefined && isPublicAddress(peer))) return peer;
     return forwardedFor.slice(forwardedFor.lastIndexOf(',') + 1).trim();
   }
 
-  private tryTrust(request: HttpRequest): boolean {
+  private tryTrust(request: HttpRequest, ip: string): void {
+    const { headers, socket } = request;
+    if ((headers['x-forwarded-for'] ?? headers.forwarded ?? headers['x-real-ip']) === undefined) return;
+    if (this.warnedOfPeer && ip === socket.remoteAddress) return;
+
     const chosen = addressWith(request, STRANGERS.join());
-    if (chosen === STRANGERS[0]) {
-      this.log.warn(
-        'The app trusts every proxy hop, so a caller could choose its own address. The limiter believes ' +
-          `only the last X-Forwarded-For entry, and only from a peer on a private network. ${FIX}`,
-      );
-    } else if (chosen === request.socket.remoteAddress) {
-      this.log.warn(
+    if (chosen === socket.remoteAddress) {
+      this.warnedOfPeer = true;
+      return this.log.warn(
         'A request came with a forwarded address from a peer that the app does not trust as a proxy. ' +
           `If the app runs behind one, all callers share that proxy's budget. ${FIX}`,
       );
     }
-    return chosen === STRANGERS[0];
+    this.trustsEveryHop = chosen === STRANGERS[0];
+    if (!this.trustsEveryHop) return;
+    this.log.warn(
+      'The app trusts every proxy hop, so a caller could choose its own address. The limiter believes ' +
+        `only the last X-Forwarded-For entry, and only from a peer on a private network. ${FIX}`,
+    );
   }
 }

@@ -57,24 +57,25 @@ export function screenUnrouted(
 
 interface ExpressLayer {
   readonly route?: { readonly path: unknown; readonly methods: Record<string, boolean> };
-  readonly params: Record<string, unknown>;
-  match(path: string): boolean;
+  readonly matchers: readonly ((path: string) => { params: Record<string, unknown> } | false)[];
 }
 
 /** Express parses the body before it routes. This asks its router where the request would have gone. */
 export function expressRouteOf(
   adapter: HttpServer,
-  request: HttpRequest & { path?: string },
+  request: HttpRequest,
 ): { path: unknown; params: Record<string, unknown> } | undefined {
   if (adapter.getType() !== 'express') return undefined;
   const { stack } = (adapter.getInstance() as { router: { stack: ExpressLayer[] } }).router;
   const method = request.method.toLowerCase();
   try {
     const path = new URL(request.originalUrl.replace(/^\//, 'http://host/')).pathname;
-    const layer = stack.find((it) => (it.route?.methods[method] || it.route?.methods._all) && it.match(path));
-    return layer && { path: layer.route!.path, params: layer.params };
+    for (const { route, matchers } of stack) {
+      const match = (route?.methods[method] || route?.methods._all) && matchers[0]!(path);
+      if (match) return { path: route.path, params: match.params };
+    }
   } catch {
     // The path is not valid percent-encoding, so it has no route.
-    return undefined;
   }
+  return undefined;
 }

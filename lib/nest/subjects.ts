@@ -14,6 +14,8 @@ const BEARER = /^\s*bearer\s+([^\s,]+)/i;
 function textOf(id: unknown, source: string): string | null | undefined {
   if (typeof id === 'string') return id === '' ? undefined : id;
   if (id === undefined || id === null) return undefined;
+  // Such as the `sub` method of a `request.user` that is a string.
+  if (typeof id === 'function') return null;
   if (id instanceof Promise) {
     id.catch(() => undefined);
     throw new RateLimitConfigError(`${source} returned a promise. It must return the identifier itself.`);

@@ -1,0 +1,191 @@
+import { describe, expect, test } from '@jest/globals';
+import { Inject } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { Test } from '@nestjs/testing';
+import { memoryStore, RateLimit, RateLimiter, RateLimitModule, redisStore } from 'nestjs-scoped-rate-limit';
+import { rateLimitTesting } from 'nestjs-scoped-rate-limit/testing';
+import { filter, firstValueFrom, tap } from 'rxjs';
+import { moduleOf, startApp } from '../support/app.js';
+import { authenticated, budgetOf, controllerOf, ipLimit } from '../support/controllers.js';
+import { repeat, statuses, until } from '../support/http.js';
+import { useRedis } from '../support/redis.js';
+import { useStores } from '../support/stores.js';
+
+const controllers = [controllerOf({ 'GET /a/:id': [authenticated()], 'POST /login': [RateLimit(1)] })];
+const ann = { token: 'ok-ann' };
+
+describe.each(useStores())('with the %s store', (_name, store) => {
+  async function start(options) {
+    const started = await startApp({ controllers, options: { store: store(), ...options } });
+    started.testing.advance(0);
+    return started;
+  }
+
+  test('consume and requests spend the same budgets, and inspect spends none', async () => {
+    const { get, limiter } = await start();
+    await get('/a/1', ann);
+    const result = (allowed, remaining, retryAfterMs) => ({ allowed, limit: 120, remaining, retryAfterMs });
+    expect(await limiter.consume('ip', '::ffff:127.0.0.1')).toEqual(result(true, 118, 0));
+    expect(await limiter.inspect('token', 'ann')).toEqual(result(true, 119, 0));
+    expect(await limiter.consume('token', 'ann', { cost: 119 })).toEqual(result(true, 0, 0));
+    expect(await limiter.consume('token', 'ann')).toEqual(result(false, 0, 60_000));
+    expect(await limiter.inspect('token', 'ann')).toEqual(result(false, 0, 60_000));
+    expect((await get('/a/1', ann)).status).toBe(429);
+  });
+
+  test('an override lifts a refusal at once, ends when it expires, and can be cleared', async () => {
+    const { get, limiter, testing } = await start({
+      policies: { ip: { by: 'ip', limit: 99 }, token: { by: 'token', limit: 1 } },
+    });
+    expect(await statuses(2, () => get('/a/1', ann))).toEqual([200, 429]);
+    await limiter.setOverride('token', 'ann', { limit: '3', expiresInMs: 5000 });
+    expect((await get('/a/1', ann)).status).toBe(200);
+    testing.advance(5000);
+    expect(budgetOf(await get('/a/1', ann))).toBe('0/1');
+    await limiter.setOverride('ip', ' 127.0.0.1 ', { limit: 0 });
+    expect(budgetOf(await get('/a/1', ann))).toBe('0/0');
+    await limiter.clearOverride('ip', '127.0.0.1');
+    expect((await limiter.inspect('ip', '127.0.0.1')).limit).toBe(99);
+  });
+
+  test('reset lifts a ban', async () => {
+    const { get, limiter } = await start(ipLimit(1, { ban: { afterRefusals: 1, forMs: 600_000 } }));
+    expect(await statuses(3, () => get('/a/1', ann))).toEqual([200, 429, 429]);
+    await limiter.reset('ip', '127.0.0.1');
+    expect((await get('/a/1', ann)).status).toBe(200);
+  });
+
+  test("a route's own budget is inspected, reset and overridden by naming the route", async () => {
+    const { post, limiter } = await start();
+    const route = 'post /login/';
+    await post('/login');
+    expect(await limiter.inspect('ip', '127.0.0.1', { route })).toMatchObject({ allowed: false, limit: 1 });
+    expect((await limiter.inspect('ip', '127.0.0.1')).remaining).toBe(120);
+    await limiter.reset('ip', '127.0.0.1', { route: '/login' });
+    await limiter.setOverride('ip', '127.0.0.1', { route, limit: 2 });
+    expect(await statuses(3, () => post('/login'))).toEqual([201, 201, 429]);
+  });
+
+  test("a URL's bucket and a bearer value are named as people know them", async () => {
+    const { get, limiter } = await start({
+      policies: { ...ipLimit(9, { per: 'url' }).policies, api: { by: 'bearer', limit: 5 } },
+    });
+    await get('/a/7', ann);
+    expect(
+      (await limiter.inspect('ip', '127.0.0.1', { route: 'GET /a/:id', params: { id: 7 } })).remaining,
+    ).toBe(8);
+    for (const subject of ['ok-ann', 'Bearer ok-ann'])
+      expect((await limiter.inspect('api', subject)).remaining).toBe(4);
+  });
+
+  test('the test helpers reset all counts and switch the limiter off', async () => {
+    const { post, testing } = await start();
+    expect(await statuses(2, () => post('/login'))).toEqual([201, 429]);
+    await testing.reset();
+    testing.disable();
+    expect(await statuses(2, () => post('/login'))).toEqual([201, 201]);
+    testing.enable();
+    expect(await statuses(2, () => post('/login'))).toEqual([201, 429]);
+  });
+
+  test('a testing module and a worker, which have no routes, can use the limiter', async () => {
+    class Worker {
+      @Inject(RateLimiter) declare limiter;
+    }
+    const imports = () => [
+      RateLimitModule.forRoot({ store: store(), routes: { include: ['/v1/*'] } }),
+      moduleOf({ providers: [Worker] }),
+    ];
+    for (const app of [
+      await Test.createTestingModule({ imports: imports() }).compile(),
+      await NestFactory.createApplicationContext(moduleOf({ imports: imports() }), { logger: false }),
+    ]) {
+      const { limiter } = app.get(Worker);
+      await limiter.consume('token', 1, { cost: 120 });
+      rateLimitTesting(app).advance(60_000);
+      expect((await limiter.consume('token', 1)).remaining).toBe(119);
+      await app.close();
+    }
+  });
+});
+
+describe('on one Redis', () => {
+  const redis = useRedis();
+
+  test('another app honours an override within a second, at no extra round trip', async () => {
+    const options = { store: redisStore(redis.url, { timeoutMs: 5000 }), ...ipLimit(1) };
+    const [one, two] = await repeat(2, () => startApp({ controllers, options }));
+    two.testing.advance(0);
+    expect(await statuses(2, () => two.get('/a/1', ann))).toEqual([200, 429]);
+    await one.limiter.setOverride('ip', '127.0.0.1', { limit: 5 });
+    two.testing.advance(1000);
+    const admin = redis.client();
+    await admin.config('RESETSTAT');
+    expect(budgetOf(await two.get('/a/1', ann))).toBe('3/5');
+    expect(await admin.info('commandstats')).toMatch(/cmdstat_evalsha:calls=1,/);
+  });
+});
+
+test.each([
+  [(limiter) => limiter.consume('tokn', 'a'), "named 'tokn', but the policies are 'ip', 'plan', 'each'"],
+  [(limiter) => limiter.consume('ip', 'localhost'), 'must be an IP address'],
+  [(limiter) => limiter.consume('ip', undefined), 'a text or a number'],
+  [(limiter) => limiter.consume('ip', '::1', { cost: 0 }), 'cost must be a whole number, 1 or more'],
+  [(limiter) => limiter.consume('ip', '::1', { costs: 2 }), "no option 'costs'"],
+  [(limiter) => limiter.inspect('plan', 'a'), 'as { limit }'],
+  [(limiter) => limiter.reset('each', 'a'), 'Give { route, params }'],
+  [(limiter) => limiter.reset('ip', '::1', { route: 'GET /login' }), 'not a route of this app'],
+  [(limiter) => limiter.setOverride('ip', '::1', { limit: -1 }), 'limit must be a whole number'],
+])('mistaken call %# is rejected with its cause', async (call, message) => {
+  const policies = {
+    ...ipLimit(1).policies,
+    plan: { by: 'token', limit: () => 1 },
+    each: { by: 'token', limit: 1, per: 'url' },
+  };
+  const { limiter } = await startApp({ controllers, options: { policies } });
+  await expect(call(limiter)).rejects.toThrow(message);
+});
+
+test('a policy whose limit is a function takes the limit from the caller', async () => {
+  const { limiter } = await startApp({ options: { policies: { plan: { by: 'token', limit: () => 1 } } } });
+  expect(await limiter.consume('plan', 'a', { limit: 7 })).toMatchObject({ limit: 7, remaining: 6 });
+});
+
+describe('events$', () => {
+  test('a listener that throws or rejects, also behind a pipe, harms no request and no other listener', async () => {
+    const { post, limiter, logs } = await startApp({ controllers });
+    const fail = () => JSON.parse('{');
+    limiter.events$.subscribe(fail);
+    limiter.events$.subscribe({ next: async () => fail() });
+    limiter.events$.pipe(filter(Boolean)).subscribe(fail);
+    limiter.events$.pipe(tap(fail)).subscribe();
+    const first = firstValueFrom(limiter.events$);
+    expect(await statuses(3, () => post('/login'))).toEqual([201, 429, 429]);
+    expect(await first).toMatchObject({
+      type: 'refused',
+      route: 'POST /login',
+      decision: { policy: 'ip', limit: 1 },
+    });
+    await until(() => logs.length === 7);
+    expect(logs[0]).toContain('A listener of events$ failed');
+  });
+
+  test('stops at unsubscribe', async () => {
+    const { limiter } = await startApp({ options: ipLimit(0) });
+    const events = [];
+    const subscription = limiter.events$.pipe(filter(Boolean)).subscribe((event) => events.push(event));
+    await limiter.consume('ip', '::1');
+    subscription.unsubscribe();
+    await limiter.consume('ip', '::1');
+    expect(events).toHaveLength(1);
+  });
+
+  test('tells of each eviction, and the log of the first', async () => {
+    const { limiter, logs } = await startApp({ options: { store: memoryStore({ maxKeys: '2' }) } });
+    const events = [];
+    limiter.events$.subscribe((event) => events.push(event));
+    await repeat(4, (n) => limiter.consume('ip', `10.0.0.${n}`));
+    expect(events).toEqual(Array(2).fill({ type: 'evicted', policy: 'ip' }));
+    expect(logs).toEqual([expect.stringContaining('maxKeys')]);
+  });
+});
