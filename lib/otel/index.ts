@@ -17,7 +17,10 @@ export function recordRateLimitMetrics(
   const counter = (name: string, description: string): ReturnType<typeof meter.createCounter> =>
     meter.createCounter(`rate_limit.${name}`, { description });
 
-  const decisions = counter('decisions', 'What each policy decided. "refused" and "banned" are 429s.');
+  const decisions = counter(
+    'decisions',
+    'What each policy decided. The results refused and banned are 429s.',
+  );
   const shed = counter('shed', 'Requests answered with 503.');
   const bans = counter('bans', 'Bans that began.');
   const evictions = counter('evictions', 'Live buckets that the memory store had no room for.');
@@ -36,8 +39,10 @@ export function recordRateLimitMetrics(
   // A series that is born with its first event shows no increase, and so would raise no alert.
   failures.add(0);
   for (const reason of ['capacity', 'maintenance', 'store']) shed.add(0, { reason });
-  for (const policy of settings.policies.keys()) {
-    for (const result of ['allowed', 'refused']) decisions.add(0, { policy, result });
+  for (const { name: policy, ban } of settings.policies.values()) {
+    const results = ['allowed', 'refused', 'would_refuse', ...(ban ? ['banned'] : [])];
+    for (const result of results) decisions.add(0, { policy, result });
+    if (ban) bans.add(0, { policy });
     evictions.add(0, { policy });
   }
 
