@@ -1,5 +1,5 @@
 import { Module, type DynamicModule } from '@nestjs/common';
-import { memoryStore, RateLimitModule, redisStore } from 'nestjs-scoped-rate-limit';
+import { memoryStore, RateLimitModule, redisStore, type RateLimitOptions } from 'nestjs-scoped-rate-limit';
 import { AuthModule } from './auth/auth.module.js';
 import { BillingModule } from './billing/billing.module.js';
 import { CONFIG, type Config } from './config.js';
@@ -17,7 +17,8 @@ const PROFILES = {
 
 @Module({})
 export class AppModule {
-  static register(config: Config): DynamicModule {
+  /** `changes` replace options of the profile, to try the same routes under other limits or another contract. */
+  static register(config: Config, changes: RateLimitOptions = {}): DynamicModule {
     const { api, limits } = PROFILES[config.profile];
     const { windowMs, redisUrl, redisTimeoutMs, onStoreFailure, maxInFlight } = config;
     return {
@@ -29,6 +30,7 @@ export class AppModule {
           store: redisUrl ? redisStore(redisUrl, { timeoutMs: redisTimeoutMs }) : memoryStore(),
           onStoreFailure,
           capacity: { maxInFlight },
+          ...changes,
         }),
         AuthModule,
         api,
