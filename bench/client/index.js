@@ -1,0 +1,37 @@
+import { table, target } from '../support/figures.js';
+import { compareJobs, OURS } from './job.js';
+import { compareOutages, OUTAGE } from './outage.js';
+import { plotArrivals } from './plot.js';
+
+const seconds = (ms) => `${(ms / 1000).toFixed(1)} s`;
+
+export async function job() {
+  const jobs = await compareJobs();
+  const rows = jobs.map((job) => ({
+    Contract: job.server,
+    Client: job.client,
+    Completed: `${job.completed} of ${job.calls}`,
+    'Requests refused': `${job.refused} (${(100 * job.refusedShare).toFixed(1)}%)`,
+    Time: seconds(job.elapsedMs),
+    'Time ÷ five windows': job.ratio.toFixed(2),
+  }));
+  const ours = jobs.filter(({ client }) => client === OURS);
+  const onTarget = ours.filter(({ onTarget }) => onTarget).length;
+  const measure = 'Client jobs complete, under 2% refused, in 1.1 times the windows (1.3 if unannounced)';
+  return { text: table(rows), targets: [target(measure, { atLeast: ours.length }, [onTarget], 0)] };
+}
+
+export async function outage() {
+  const outages = await compareOutages();
+  const rows = outages.map((outage) => ({
+    Scenario: outage.name,
+    'Peak arrivals per second': outage.peak,
+    Requests: outage.requests,
+    'Given up on and resent': outage.resent,
+    'Delivered exactly once': outage.delivered,
+    'All delivered after': seconds(outage.drainMs),
+  }));
+  const title = `Arrivals per second: ${OUTAGE.senders} senders return to a webhook receiver`;
+  const images = { 'outage-arrivals.svg': plotArrivals(title, outages, OUTAGE.outageMs / 1000) };
+  return { text: table(rows), targets: [], images };
+}

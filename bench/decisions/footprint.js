@@ -1,0 +1,78 @@
+import { fixed, table, target } from '../support/figures.js';
+import { EXPRESS, FLEXIBLE, OURS, THROTTLER } from '../support/limiters.js';
+import { startWorker } from '../support/processes.js';
+
+const CONTENDERS = [
+  [OURS, 'memory', 'sliding log'],
+  [THROTTLER, 'memory', 'sliding log, then a block'],
+  [FLEXIBLE, 'memory', 'fixed window'],
+  [EXPRESS, 'memory', 'fixed window'],
+  [OURS, 'Redis', 'sliding log'],
+  [THROTTLER, 'Redis', 'fixed window, then a block'],
+  [FLEXIBLE, 'Redis', 'fixed window'],
+];
+
+async function once(redis, store, settings, name, input) {
+  await redis.admin.flushall();
+  const worker = startWorker(new URL('worker.js', import.meta.url));
+  await worker.call('open', { ...settings, redisUrl: store === 'Redis' ? redis.url : undefined });
+  return worker.call(name, input).finally(worker.stop);
+}
+
+async function bytesPerBucket(redis, contender, store, { count, hits, limit }) {
+  await redis.admin.flushall();
+  const before = await redis.usedBytes();
+  const settings = { contender, limit, windowMs: 600_000, maxKeys: count };
+  const heap = await once(redis, store, settings, 'fill', { count, hits, gapMs: Math.floor(599_000 / hits) });
+  if (store === 'memory') return { bytes: heap / count, text: fixed(heap / count) };
+  const keys = (await redis.admin.scan(0, 'COUNT', 200))[1].filter((key) => !key.includes('@probe'));
+  const bytes = Math.max(...(await Promise.all(keys.map((key) => redis.admin.memory('USAGE', key)))));
+  return { bytes, text: `${fixed(bytes)} (${fixed(((await redis.usedBytes()) - before) / count)})` };
+}
+
+export async function bytes(redis) {
+  const [rows, targets] = [[], []];
+  for (const [contender, store] of CONTENDERS) {
+    const measure = (count, hits, limit) => bytesPerBucket(redis, contender, store, { count, hits, limit });
+    const one = await measure(store === 'memory' ? 1_000_000 : 200_000, 1, 120);
+    const full = await measure(2000, 120, 120);
+    const most = contender === OURS ? await measure(300, 2000, 100_000) : { text: '' };
+    rows.push({
+      Limiter: contender,
+      Store: store,
+      '1 hit': one.text,
+      '120 hits': full.text,
+      '1,000 slots': most.text,
+    });
+
+    if (contender !== OURS) continue;
+    const bound = (what, atMost, { bytes }) => target(`Bytes in ${store}, ${what}`, { atMost }, [bytes], 0);
+    if (store === 'memory') targets.push(bound('one hit', 200, one));
+    else
+      targets.push(
+        bound('one hit', 128, one),
+        bound('120 hits', 768, full),
+        bound('1,000 slots', 10_000, most),
+      );
+  }
+
+  const million = { contender: OURS, count: 1_000_000, maxKeys: 1_000_000, limit: 120, windowMs: 60_000 };
+  const pauses = [];
+  for (let run = 0; run < 3; run++) {
+    const { longestMs, keptShare } = await once(redis, 'memory', million, 'sweep', million);
+    if (keptShare > 0.05) throw new Error(`The sweep left ${keptShare} of the heap.`);
+    pauses.push(longestMs);
+  }
+  targets.push(target('Longest pause while a million idle keys are freed, ms', { atMost: 10 }, pauses, 1));
+  return { text: table(rows), targets };
+}
+
+export async function edge(redis) {
+  const rows = [];
+  for (const [contender, store, algorithm] of CONTENDERS) {
+    const settings = { contender, limit: 100, windowMs: 2000 };
+    const admitted = await once(redis, store, settings, 'edge', settings);
+    rows.push({ Limiter: contender, Store: store, Algorithm: algorithm, 'Admitted within 300 ms': admitted });
+  }
+  return { text: table(rows), targets: [] };
+}

@@ -1,0 +1,128 @@
+import { alternate, column, fixed, median, ratios, spread, table, target } from '../support/figures.js';
+import { FLEXIBLE, OURS, THROTTLER } from '../support/limiters.js';
+import { startWorker } from '../support/processes.js';
+
+const ROUNDS = Number(process.env.ROUNDS ?? 9);
+const CALLERS = 10_000;
+const BUCKETS = 2 * CALLERS;
+const WORKER = new URL('worker.js', import.meta.url);
+
+/** Opens each entry in a worker, on a database of its own, fills it, and measures them in alternating rounds. */
+async function race(entries, redis, round) {
+  await redis.admin.flushall();
+  for (const [db, entry] of entries.entries()) {
+    entry.worker = startWorker(entry.script ?? WORKER);
+    const redisUrl = entry.store === 'Redis' ? `${redis.url}/${db}` : undefined;
+    entry.open = () => entry.worker.call('open', { contender: entry.contender, redisUrl, ...entry.settings });
+    await entry.open();
+    if (entry.filled)
+      await entry.worker.call('decide', { count: entry.filled * 2 * entry.settings.callers, inFlight: 64 });
+  }
+  await alternate(entries, ROUNDS, async (entry) => {
+    if (round.afresh) await entry.open();
+    const cpuBefore = await redis.cpuSeconds();
+    const result = await entry.worker.call('decide', round);
+    return { ...result, redisUs: (((await redis.cpuSeconds()) - cpuBefore) * 1e6) / round.count };
+  });
+  for (const { worker } of entries) await worker.stop();
+  return entries;
+}
+
+const ratesOf = (entry) => column(entry, 'rate');
+
+export async function consume(redis) {
+  const entry = (contender, store, filled = 0) => ({
+    ...{ contender, store, filled },
+    settings: { callers: CALLERS, limit: 120, windowMs: 3_600_000 },
+  });
+  const onRedis = () => [
+    entry(OURS, 'Redis'),
+    entry(OURS, 'Redis', 95),
+    entry(FLEXIBLE, 'Redis'),
+    entry(THROTTLER, 'Redis'),
+  ];
+  const runs = [
+    // Each round takes new buckets from empty to full.
+    [
+      { count: 120 * BUCKETS, inFlight: 1, afresh: true },
+      [entry(OURS, 'memory'), entry(FLEXIBLE, 'memory')],
+      1.2,
+    ],
+    [{ count: 2 * BUCKETS, inFlight: 64, sampled: true }, onRedis(), 2],
+    [{ count: BUCKETS / 2, inFlight: 1, sampled: true }, onRedis(), 0.9],
+  ];
+
+  const [rows, targets] = [[], []];
+  for (const [round, entries, atLeast] of runs) {
+    await race(entries, redis, round);
+    const peers = entries.filter(({ contender }) => contender !== OURS);
+    const fastest = peers.reduce((best, peer) =>
+      median(ratesOf(peer)) > median(ratesOf(best)) ? peer : best,
+    );
+    for (const it of entries) {
+      const store = `${it.store}${it.filled ? ', nearly full' : ''}`;
+      const onlyRedis = (name, digits) =>
+        it.store === 'Redis' ? fixed(median(column(it, name)), digits) : '';
+      rows.push({
+        Limiter: it.contender,
+        Store: store,
+        'In flight': round.inFlight,
+        'Decisions per second': spread(ratesOf(it)),
+        'p99, ms': onlyRedis('p99Ms', 2),
+        'Redis CPU per decision, µs': onlyRedis('redisUs', 1),
+      });
+      if (it.contender !== OURS) continue;
+      const measure = `\`consume\`, ${store}, ${round.inFlight} in flight: times the faster peer`;
+      targets.push(target(measure, { atLeast }, ratios(ratesOf(it), ratesOf(fastest))));
+    }
+  }
+  return { text: table(rows), targets };
+}
+
+/** Buckets that stay at `hits`, one leaving the window as each comes, because the clock moves on with each pass. */
+const steady = (store, callers, limit, hits) => ({
+  ...{ contender: OURS, store, filled: hits },
+  settings: { callers, limit, windowMs: 60_000, stepMs: Math.ceil(60_000 / hits) },
+});
+
+export async function scaling(redis) {
+  const withRoutes = (routes) => ({
+    script: new URL('routes-worker.js', import.meta.url),
+    settings: { routes, callers: CALLERS, stepMs: 6000 },
+  });
+  const onStore = (store, round) => [
+    [
+      `keys, ${store}`,
+      '20,000 → 200,000 buckets',
+      round,
+      steady(store, CALLERS, 120, 5),
+      steady(store, 10 * CALLERS, 120, 5),
+    ],
+    [
+      `limit, ${store}`,
+      '115 of 120 → 1,150 of 1,200',
+      round,
+      steady(store, 250, 120, 115),
+      steady(store, 250, 1200, 1150),
+    ],
+  ];
+  const comparisons = [
+    ...onStore('memory', { count: 1_000_000, inFlight: 1 }),
+    ...onStore('Redis', { count: 100_000, inFlight: 64 }),
+    ['routes', '50 → 500 routes, both guards', { count: 300_000 }, withRoutes(50), withRoutes(500)],
+  ];
+
+  const [rows, targets] = [[], []];
+  for (const [name, change, round, ...entries] of comparisons) {
+    const [small, large] = (await race(entries, redis, round)).map(ratesOf);
+    const micros = (rates) => fixed(1e6 / median(rates), 2);
+    rows.push({
+      'Ten times the': name,
+      Change: change,
+      'Before, µs': micros(small),
+      'After, µs': micros(large),
+    });
+    targets.push(target(`Cost at ten times the ${name}`, { atMost: 1.3 }, ratios(small, large)));
+  }
+  return { text: table(rows), targets };
+}

@@ -1,0 +1,182 @@
+import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { alternate, column, fixed, median, ratios, spread, table, target } from '../support/figures.js';
+import { FLEXIBLE, OURS, THROTTLER } from '../support/limiters.js';
+import { startWorker } from '../support/processes.js';
+import { addressOf, drive, tokenOf } from '../support/subjects.js';
+import { drawShares } from './chart.js';
+
+const CALLERS = 10_000;
+const ROUNDS = Number(process.env.ROUNDS ?? 9);
+const HOUR_MS = 3_600_000;
+/** Room for all rounds, also in the buckets that start with `FILLED` hits. */
+const LIMIT = 240;
+const FILLED = 160;
+const SCRIPT = fileURLToPath(new URL('load.lua', import.meta.url));
+
+const get = (url, n) =>
+  fetch(`${url}/r0`, { headers: { 'x-forwarded-for': addressOf(n), authorization: `Bearer ${tokenOf(n)}` } });
+
+async function load(entry, redis) {
+  const args = [
+    '-t1',
+    '-c64',
+    '-d2s',
+    '-s',
+    SCRIPT,
+    entry.url,
+    '--',
+    `${entry.callers}`,
+    `${entry.sent % entry.callers}`,
+  ];
+  const callsBefore = await redis.scriptCalls();
+  const { stdout } = await promisify(execFile)('wrk', args);
+  const { requests, seconds, p99Ms, errors, statuses } = JSON.parse(stdout.trim().split('\n').at(-1));
+  assert.deepEqual(
+    { errors, statuses },
+    { errors: 0, statuses: { [entry.status]: requests } },
+    `${entry.contender} failed`,
+  );
+  entry.sent += requests;
+  return {
+    rate: requests / seconds,
+    p99Ms,
+    callsPer100: (100 * ((await redis.scriptCalls()) - callsBefore)) / requests,
+  };
+}
+
+/** Starts every entry's server, lets `prepare` at it, and measures them in alternating rounds. */
+async function race(entries, redis, prepare) {
+  await redis.admin.flushall();
+  let db = 0;
+  for (const entry of entries) {
+    Object.assign(entry, { worker: startWorker(new URL('server.js', import.meta.url)), sent: 0 });
+    const { adapter, contender, callers, filled, limit, status } = entry;
+    const redisUrl = entry.store === 'Redis' ? `${redis.url}/${db++}` : undefined;
+    // Listening to events would add its own cost to each refusal.
+    const settings = {
+      adapter,
+      contender,
+      callers,
+      filled,
+      limit,
+      redisUrl,
+      windowMs: HOUR_MS,
+      watchesStore: status === 200,
+    };
+    entry.url = await entry.worker.call('start', settings);
+    await prepare?.(entry);
+  }
+  await alternate(entries, ROUNDS, (entry) => load(entry, redis));
+
+  for (const { url, contender, status, sent, filled = 0, worker } of entries) {
+    // The limiter must have been counting all along.
+    const remaining = (await get(url, CALLERS / 2)).headers.get('x-ratelimit-remaining');
+    if (contender !== 'none' && status === 200) {
+      assert.ok(
+        Math.abs(LIMIT - filled - sent / CALLERS - remaining) < 4,
+        `${contender} has ${remaining} left`,
+      );
+    }
+    await worker.stop();
+  }
+  for (const entry of entries) entry.shares = ratios(column(entry, 'rate'), column(entries[0], 'rate'));
+  return entries;
+}
+
+const nameOf = ({ contender }) => (contender === 'none' ? 'no limiter' : contender);
+
+const rowOf = (entry) => ({
+  Adapter: entry.adapter,
+  Limiter: nameOf(entry),
+  Store: entry.store ?? '',
+  'Requests per second': spread(column(entry, 'rate')),
+  'Share of no limiter': entry.contender === 'none' ? '' : spread(entry.shares, 2),
+  'p99, ms': fixed(median(column(entry, 'p99Ms')), 1),
+});
+
+const find = (entries, wanted) =>
+  entries.find((entry) => Object.entries(wanted).every(([key, value]) => entry[key] === value));
+
+const onBothStores = (contenders) =>
+  ['memory', 'Redis'].flatMap((store) => contenders.map((contender) => ({ contender, store })));
+
+export async function admitted(redis) {
+  const entries = [];
+  for (const adapter of ['Fastify', 'Express']) {
+    // The other stores keep a counter, which costs the same however full it is.
+    const full = [...onBothStores([OURS]), { contender: THROTTLER, store: 'memory' }].map((it) => ({
+      ...it,
+      filled: FILLED,
+    }));
+    const contenders = [{ contender: 'none' }, ...onBothStores([OURS, THROTTLER, FLEXIBLE]), ...full];
+    const common = { adapter, callers: CALLERS, limit: LIMIT, status: 200, filled: 0 };
+    entries.push(
+      ...(await race(
+        contenders.map((it) => ({ ...common, ...it })),
+        redis,
+      )),
+    );
+  }
+
+  const ours = (adapter, store, filled) => find(entries, { contender: OURS, adapter, store, filled });
+  const throttler = find(entries, { contender: THROTTLER, adapter: 'Fastify', store: 'Redis' });
+  const targets = [0, FILLED].flatMap((filled) => {
+    const note = filled ? ', nearly full' : '';
+    const share = (adapter, store, atLeast) =>
+      target(
+        `${adapter}, ${store}${note}: share of no limiter`,
+        { atLeast },
+        ours(adapter, store, filled).shares,
+      );
+    const overThrottler = ratios(column(ours('Fastify', 'Redis', filled), 'rate'), column(throttler, 'rate'));
+    return [
+      share('Fastify', 'memory', 0.88),
+      share('Fastify', 'Redis', 0.85),
+      target(`Fastify, Redis${note}: times throttler on Redis`, { atLeast: 1.9 }, overThrottler),
+      share('Express', 'memory', 0.88),
+      share('Express', 'Redis', 0.88),
+    ];
+  });
+  const rows = entries.map((entry) => ({
+    ...rowOf(entry),
+    Store: `${entry.store ?? ''}${entry.filled ? ', nearly full' : ''}`,
+  }));
+  const fresh = entries.filter(({ contender, filled }) => contender !== 'none' && !filled);
+  return { text: table(rows), targets, images: { 'throughput.svg': drawShares(fresh) } };
+}
+
+export async function flood(redis) {
+  const refusing = [
+    ...onBothStores([OURS, THROTTLER, FLEXIBLE]).map((it) => ({ ...it, callers: CALLERS })),
+    { contender: OURS, store: 'Redis', callers: 100 },
+  ];
+  const contenders = [
+    { contender: 'none', callers: CALLERS, status: 200 },
+    ...refusing.map((it) => ({ ...it, status: 429 })),
+  ];
+  const spendBudgets = ({ url, callers }) =>
+    drive(callers, 16, async (n) => (await get(url, n)).arrayBuffer());
+  const entries = await race(
+    contenders.map((it) => ({ ...it, adapter: 'Fastify', limit: 1 })),
+    redis,
+    spendBudgets,
+  );
+
+  const targets = entries
+    .filter(({ contender }) => contender === OURS)
+    .flatMap((entry) => {
+      const name = `Flood from ${fixed(entry.callers)} addresses, ${entry.store}`;
+      const share = target(`${name}: share of no limiter`, { atLeast: 0.9 }, entry.shares);
+      if (entry.store !== 'Redis') return share;
+      return [share, target(`${name}: calls per 100 refusals`, { atMost: 1 }, column(entry, 'callsPer100'))];
+    });
+  const rows = entries.map((entry) => ({
+    ...rowOf(entry),
+    Addresses: fixed(entry.callers),
+    'Redis calls per 100': entry.store === 'Redis' ? fixed(median(column(entry, 'callsPer100')), 2) : '',
+  }));
+  return { text: table(rows), targets };
+}

@@ -1,0 +1,49 @@
+// npm run bench [-- --write] [section…]
+// Prints each section's tables. With --write, it also puts them and the charts into docs/performance.md.
+import { spawnSync } from 'node:child_process';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { parseArgs } from 'node:util';
+import { format, resolveConfig } from 'prettier';
+import { job, outage } from './client/index.js';
+import { bytes, edge } from './decisions/footprint.js';
+import { consume, scaling } from './decisions/speed.js';
+import { admitted, flood } from './http/index.js';
+import { table } from './support/figures.js';
+import { startRedis } from './support/processes.js';
+
+const SECTIONS = { admitted, flood, consume, scaling, bytes, edge, job, outage };
+const PAGE = new URL('../docs/performance.md', import.meta.url);
+
+const { values, positionals } = parseArgs({
+  options: { write: { type: 'boolean' } },
+  allowPositionals: true,
+});
+const problems = [
+  ...positionals
+    .filter((name) => !SECTIONS[name])
+    .map((name) => `No section '${name}': ${Object.keys(SECTIONS).join(', ')}.`),
+  ...['redis-server', 'wrk']
+    .filter((name) => spawnSync(name, ['--version']).error)
+    .map((name) => `Install ${name} first.`),
+];
+if (problems.length > 0) {
+  console.error(problems.join('\n'));
+  process.exit(1);
+}
+
+async function publish(name, text, images = {}) {
+  const between = new RegExp(`(?<=<!-- ${name} -->).*?(?=<!-- end -->)`, 's');
+  const page = readFileSync(PAGE, 'utf8').replace(between, () => `\n\n${text}\n\n`);
+  writeFileSync(PAGE, await format(page, { ...(await resolveConfig(PAGE)), parser: 'markdown' }));
+  for (const [file, svg] of Object.entries(images)) writeFileSync(new URL(`images/${file}`, PAGE), svg);
+}
+
+const redis = await startRedis();
+for (const name of positionals.length > 0 ? positionals : Object.keys(SECTIONS)) {
+  console.log(`\n## ${name}\n`);
+  const { text, targets, images } = await SECTIONS[name](redis);
+  const report = targets.length > 0 ? `${table(targets)}\n\n${text}` : text;
+  console.log(report);
+  if (values.write) await publish(name, report, images);
+}
+await redis.stop();

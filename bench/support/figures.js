@@ -1,0 +1,44 @@
+const sorted = (values) => values.toSorted((a, b) => a - b);
+
+export function median(values) {
+  const middle = (values.length - 1) / 2;
+  return (sorted(values)[Math.floor(middle)] + sorted(values)[Math.ceil(middle)]) / 2;
+}
+
+export const fixed = (value, digits = 0) =>
+  value.toLocaleString('en-US', { minimumFractionDigits: digits, maximumFractionDigits: digits });
+
+/** The median of the rounds, with the lowest and the highest. */
+export const spread = (values, digits = 0) =>
+  `${fixed(median(values), digits)} (${fixed(Math.min(...values), digits)}–${fixed(Math.max(...values), digits)})`;
+
+/** Each round's figure over the other contender's in the same round, so that a slow spell weighs on both. */
+export const ratios = (values, others) => values.map((value, round) => value / others[round]);
+
+export function table(rows) {
+  const columns = Object.keys(rows[0]);
+  const lines = [columns, columns.map(() => '---'), ...rows.map(Object.values)];
+  return lines.map((cells) => `| ${cells.join(' | ')} |`).join('\n');
+}
+
+/** A row of the table of targets. `bound` is `{ atLeast }` or `{ atMost }`. */
+export function target(measure, { atLeast, atMost }, values, digits = 2) {
+  const met = atLeast === undefined ? median(values) <= atMost : median(values) >= atLeast;
+  return {
+    Measure: measure,
+    Target: atLeast === undefined ? `at most ${atMost}` : `at least ${atLeast}`,
+    Measured: values.length === 1 ? fixed(values[0], digits) : spread(values, digits),
+    Result: met ? 'met' : '**missed**',
+  };
+}
+
+/** Runs each entry once to warm up and then `rounds` times, in an order that turns round. Fills `entry.rounds`. */
+export async function alternate(entries, rounds, measure) {
+  for (const entry of entries) await measure(entry);
+  for (let round = 0; round < rounds; round++) {
+    for (const entry of round % 2 ? entries.toReversed() : entries)
+      (entry.rounds ??= []).push(await measure(entry));
+  }
+}
+
+export const column = (entry, name) => entry.rounds.map((round) => round[name]);

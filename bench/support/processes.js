@@ -1,0 +1,66 @@
+import { fork, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer } from 'node:net';
+import { tmpdir } from 'node:os';
+import { fileURLToPath } from 'node:url';
+import { Redis } from 'ioredis';
+
+const children = new Set();
+process.on('exit', () => children.forEach((child) => child.kill('SIGKILL')));
+
+function track(child) {
+  children.add(child.once('exit', () => children.delete(child)));
+  return async () => void (children.has(child) && child.kill('SIGKILL') && (await once(child, 'exit')));
+}
+
+/** A redis-server of the benchmark's own, on a free loopback port. */
+export async function startRedis() {
+  const probe = createServer().listen(0, '127.0.0.1');
+  await once(probe, 'listening');
+  const { port } = probe.address();
+  await once(probe.close(), 'close');
+
+  const args = ['--port', `${port}`, '--bind', '127.0.0.1', '--save', '', '--dir', tmpdir()];
+  const kill = track(spawn('redis-server', args, { stdio: 'ignore' }));
+  const admin = new Redis(port, '127.0.0.1').on('error', () => {});
+  const info = async (pattern) =>
+    [...(await admin.info('all')).matchAll(pattern)].reduce((sum, [, value]) => sum + Number(value), 0);
+  await admin.ping();
+  return {
+    url: `redis://127.0.0.1:${port}`,
+    admin,
+    cpuSeconds: () => info(/^used_cpu_(?:sys|user):([\d.]+)/gm),
+    scriptCalls: () => info(/^cmdstat_eval(?:sha)?:calls=(\d+)/gm),
+    usedBytes: () => info(/^used_memory:(\d+)/gm),
+    stop: () => (admin.disconnect(), kill()),
+  };
+}
+
+/** Each contender gets a process of its own, so that none runs on code that V8 has tuned for another. */
+export function startWorker(url) {
+  const child = fork(fileURLToPath(url), { execArgv: ['--expose-gc', ...process.execArgv] });
+  const ended = once(child, 'exit').then(() => [{ error: 'The worker ended.' }]);
+  const ready = Promise.race([once(child, 'message'), ended]);
+  return {
+    stop: track(child),
+    async call(name, input) {
+      await ready;
+      child.send({ name, input });
+      const [{ result, error }] = await Promise.race([once(child, 'message'), ended]);
+      if (error) throw new Error(`${name}: ${error}`);
+      return result;
+    },
+  };
+}
+
+/** The worker's side: answers each call with the function of that name. */
+export function serveCalls(functions) {
+  process.on('disconnect', () => process.exit());
+  process.on('message', ({ name, input }) =>
+    functions[name](input).then(
+      (result) => process.send({ result }),
+      (error) => process.send({ error: error.stack ?? String(error) }),
+    ),
+  );
+  process.send({});
+}
