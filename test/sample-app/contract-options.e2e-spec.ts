@@ -1,7 +1,16 @@
-import { expect, it } from '@jest/globals';
-import { ietfContract, laravelContract, scopedContract, withIetfFields } from 'nestjs-scoped-rate-limit';
+import { describe, expect, it } from '@jest/globals';
+import { Controller, Get } from '@nestjs/common';
+import {
+  ietfContract,
+  laravelContract,
+  RateLimitCost,
+  scopedContract,
+  withIetfFields,
+} from 'nestjs-scoped-rate-limit';
 import { parseList } from 'structured-headers';
+import { ADAPTERS, startApp } from '../support/app.js';
 import { repeat } from '../support/http.js';
+import { useStores } from '../support/stores.js';
 import { limitHeaders, xRateLimit } from './support/caller.js';
 import { onEveryPlatform } from './support/sample.js';
 
@@ -83,5 +92,22 @@ onEveryPlatform('the options of the contracts', {}, (start) => {
     expect(others).toEqual([key, key, key]);
     expect(key).not.toContain('acme');
     expect(await keysOf('globex')).not.toContain(key);
+  });
+});
+
+describe.each(useStores())('a costly route, counted in %s,', (_name, store) => {
+  @Controller()
+  class ReportController {
+    @Get()
+    @RateLimitCost(5)
+    report() {}
+  }
+
+  it.each(ADAPTERS)('states its cost in draft 12 on %s', async (adapter) => {
+    const options = { store: store(), contract: ietfContract({ draft: 12 }) };
+    const api = await startApp({ adapter, options, controllers: [ReportController] });
+    api.testing.advance(0);
+
+    expect((await api.get('/')).headers.ratelimit).toBe('"ip";a=115;w=60;c=5');
   });
 });

@@ -89,6 +89,7 @@ onEveryPlatform('the laravel profile', { PROFILE: 'laravel' }, (startSample) => 
     expect(limitHeaders(responses[0])).toEqual(xRateLimit(120, 119));
     expect(limitHeaders(responses[150])).toEqual(xRateLimit(200, 49));
     await expectRefusal(() => api.get(CLIENTS, { token: 'junk-200' }), 200);
+    await expectRefusal(() => api.call(CLIENTS), 200);
     expect((await api.call(CLIENTS, { from: '127.0.0.2' })).status).toBe(200);
   });
 
