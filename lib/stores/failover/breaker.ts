@@ -13,6 +13,7 @@ export class Breaker {
   constructor(
     private readonly signals: Signals,
     private readonly log: Log,
+    private readonly onRecovered: () => void,
   ) {}
 
   /** Marks the store as failing until `probe` succeeds. */
@@ -41,8 +42,10 @@ export class Breaker {
   }
 
   private recover(): void {
+    if (this.closed) return;
     const downMs = Math.round(performance.now() - this.failedAt);
     this.cause = undefined;
+    this.onRecovered();
     this.log.log(`The rate-limit store is back after ${downMs} ms.`);
     this.signals.events.send({ type: 'store-recovered', downMs });
   }

@@ -21,8 +21,10 @@ type Outcomes = (Outcome | undefined)[];
 
 /** Where a hit was counted. */
 interface Receipt {
-  readonly shared: unknown;
+  /** An answer that comes after its deadline fills this in. */
+  shared: unknown;
   readonly local: unknown;
+  refunded: boolean;
 }
 
 const withReceipt = (outcome: Outcome, shared: unknown, local: unknown): Outcome => ({
@@ -31,11 +33,19 @@ const withReceipt = (outcome: Outcome, shared: unknown, local: unknown): Outcome
   remaining: outcome.remaining,
   retryAfterMs: outcome.retryAfterMs,
   resetMs: outcome.resetMs,
-  receipt: outcome.receipt === undefined ? undefined : ({ shared, local } satisfies Receipt),
+  receipt: outcome.receipt === undefined ? undefined : ({ shared, local, refunded: false } satisfies Receipt),
 });
+
+function checked(outcomes: Outcome[], hits: readonly Hit[]): Outcome[] {
+  if (outcomes?.length === hits.length) return outcomes;
+  throw new Error('its answer is not one outcome for each hit');
+}
 
 const PROBE: Budget = { name: 'probe', id: '@probe', windowMs: 1, stage: 'before-auth' };
 const NOBODY = { subject: '-' };
+
+/** Opening and closing may take this long, or three deadlines. */
+const LIFECYCLE_MS = 3000;
 
 /**
  * Stands between the limiter and a shared store. It puts a deadline on every call, answers repeated
@@ -46,6 +56,8 @@ export class FailoverStore implements GuardedStore {
   private readonly refusals = new RefusalMemory();
   private readonly deadlines: Deadlines;
   private readonly breaker: Breaker;
+  /** Refunds that wait for the store's return. Only requests under way when it failed can have one. */
+  private readonly owed: [hit: Hit, receipt: unknown][] = [];
   readonly timeoutMs: number;
   private opening: Promise<void> | undefined;
   private isOpen = false;
@@ -54,11 +66,13 @@ export class FailoverStore implements GuardedStore {
     private readonly shared: Store,
     private readonly host: StoreHost,
     private readonly signals: Signals,
-    log: Log,
+    private readonly log: Log,
   ) {
     this.timeoutMs = shared.timeoutMs ?? DEFAULT_TIMEOUT_MS;
     this.deadlines = new Deadlines(this.timeoutMs);
-    this.breaker = new Breaker(signals, log);
+    this.breaker = new Breaker(signals, log, () => {
+      for (const [hit, receipt] of this.owed.splice(0)) this.refundShared(hit, receipt);
+    });
     // While the shared store has the real counts, an eviction from the copy is no news.
     const evicted = (budget: Budget): void => (this.available ? undefined : host.evicted(budget));
     this.local = new MemoryStore({ clock: host.clock, evicted }, DEFAULT_MAX_KEYS);
@@ -72,7 +86,7 @@ export class FailoverStore implements GuardedStore {
   open(): Promise<void> {
     return (this.opening ??= (async () => {
       try {
-        await this.shared.open?.();
+        await this.awaitLifecycle(this.shared.open?.());
         await this.probe(NOBODY);
       } catch (error) {
         this.trip(error, [NOBODY]);
@@ -93,19 +107,15 @@ export class FailoverStore implements GuardedStore {
     if (remembered !== undefined) return remembered;
     if (!this.available) return this.decideLocally('take', hits);
 
-    let admittedLocally = false;
+    let standIns: Outcomes | undefined;
     return this.call(
       () => this.shared.take(hits),
-      (outcomes) => this.follow(hits, outcomes, askedAt),
+      (outcomes) => this.follow(hits, checked(outcomes, hits), askedAt),
       (error) => {
         this.trip(error, hits);
-        const outcomes = this.decideLocally('take', hits);
-        admittedLocally = outcomes.every((it, at) => it?.verdict === 'admitted' || !it || hits[at]!.shadow);
-        return outcomes;
+        return (standIns = this.decideLocally('take', hits));
       },
-      // The store spent the hits after all. They stay spent only if the request went through.
-      (outcomes) =>
-        admittedLocally || hits.forEach((hit, at) => this.refundShared(hit, outcomes[at]?.receipt)),
+      (outcomes) => this.reconcile(hits, outcomes, standIns),
     );
   }
 
@@ -114,7 +124,7 @@ export class FailoverStore implements GuardedStore {
     if (!this.available) return this.decideLocally('peek', hits);
     return this.call<Outcome[], Outcomes>(
       () => this.shared.peek(hits),
-      (outcomes) => outcomes,
+      (outcomes) => checked(outcomes, hits),
       (error) => {
         this.trip(error, hits);
         return this.decideLocally('peek', hits);
@@ -123,9 +133,10 @@ export class FailoverStore implements GuardedStore {
   }
 
   refund(hit: Hit, receipt: unknown): void {
-    const { shared, local } = receipt as Receipt;
-    if (local !== undefined) this.local.refund(hit, local);
-    if (this.available) this.refundShared(hit, shared);
+    const counted = receipt as Receipt;
+    counted.refunded = true;
+    if (counted.local !== undefined) this.local.refund(hit, counted.local);
+    this.refundShared(hit, counted.shared);
   }
 
   reset(hit: Hit): Promise<void> {
@@ -145,9 +156,25 @@ export class FailoverStore implements GuardedStore {
     await (this.opening ??= Promise.resolve());
     this.isOpen = true;
     this.breaker.close();
-    await this.shared.close();
+    try {
+      await this.awaitLifecycle(this.shared.close());
+    } catch (error) {
+      this.log.warn(`The rate-limit store did not close (${messageOf(error)}).`);
+    }
     this.deadlines.close();
     this.local.close();
+  }
+
+  private awaitLifecycle(step: MaybePromise<void>): Promise<void> {
+    const timeoutMs = Math.max(LIFECYCLE_MS, 3 * this.timeoutMs);
+    const deadlines = new Deadlines(timeoutMs);
+    return new Promise<void>((resolve, reject) => {
+      deadlines.watch({
+        settled: false,
+        expire: () => reject(new Error(`no answer within ${timeoutMs} ms`)),
+      });
+      Promise.resolve(step).then(resolve, reject);
+    }).finally(() => deadlines.close());
   }
 
   /** Settles with what `answered` or `failed` returns, by the deadline. `late` gets an answer that comes after it. */
@@ -171,8 +198,8 @@ export class FailoverStore implements GuardedStore {
         }
       };
       const succeed = (answer: T): void => {
-        if (watched.settled) return void late?.(answer);
         try {
+          if (watched.settled) return void late?.(answer);
           resolve(answered(answer));
         } catch (malformed) {
           return fail(malformed);
@@ -210,7 +237,23 @@ export class FailoverStore implements GuardedStore {
 
   /** A refund that fails leaves a hit counted until its window ends, which is no reason to give up on the store. */
   private refundShared(hit: Hit, receipt: unknown): void {
-    if (receipt !== undefined) this.demand(() => this.shared.refund(hit, receipt)).catch(() => undefined);
+    if (receipt === undefined) return;
+    if (this.available) this.demand(() => this.shared.refund(hit, receipt)).catch(() => undefined);
+    else this.owed.push([hit, receipt]);
+  }
+
+  /** The store has answered after `standIns` did. What it spent stays spent only if the request went through. */
+  private reconcile(
+    hits: readonly Hit[],
+    outcomes: readonly Outcome[],
+    standIns: Outcomes | undefined,
+  ): void {
+    const passed = standIns?.every((it, at) => !it || it.verdict === 'admitted' || hits[at]!.shadow);
+    hits.forEach((hit, at) => {
+      const receipt = standIns?.[at]?.receipt as Receipt | undefined;
+      if (!passed || receipt?.refunded) this.refundShared(hit, outcomes[at]!.receipt);
+      else if (receipt !== undefined) receipt.shared = outcomes[at]!.receipt;
+    });
   }
 
   private follow(hits: readonly PolicyHit[], outcomes: readonly Outcome[], askedAt: number): Outcomes {
@@ -243,6 +286,6 @@ export class FailoverStore implements GuardedStore {
   /** It writes, since a server that is full or read-only still answers reads. */
   private probe({ subject }: Pick<Hit, 'subject'>): Promise<unknown> {
     const hit = { budget: PROBE, subject, partition: '', limit: 1000, cost: 1, shadow: false };
-    return this.demand(() => this.shared.take([hit]));
+    return this.demand(async () => checked(await this.shared.take([hit]), [hit]));
   }
 }
