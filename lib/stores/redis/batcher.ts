@@ -4,16 +4,13 @@ import type { Operation } from './operations.js';
 
 /** Large enough to spread the cost of a call, small enough that Redis works while we fill the next. */
 const MAX_OPERATIONS = 32;
-/** How long the furthest-ahead reading of the servers' clocks is trusted. */
-const CLOCK_READING_MS = 10_000;
 
 /** Gathers the operations of one turn of the event loop into as few script calls as the slots allow. */
 export class Batcher {
   private readonly filling = new Map<string, Operation[]>();
   private flush: NodeJS.Immediate | undefined;
-  /** The server's clock minus ours, and when that was read. Until it is known, the first batch finds out. */
+  /** The server's clock minus ours. Until it is known, the first batch finds out. */
   private offsetMs = -Infinity;
-  private offsetReadAt = -Infinity;
 
   constructor(
     private readonly connection: Connection,
@@ -64,19 +61,17 @@ export class Batcher {
       throw new Error(`no answer within ${this.timeoutMs} ms`);
     } catch (error) {
       this.connection.refreshTopology();
-      for (const operation of batch) operation.reject(error);
+      const failure = this.connection.explain(error);
+      for (const operation of batch) operation.reject(failure);
     }
   }
 
   /**
-   * A reading is late by the reply's way back, and Cluster nodes differ, so the furthest ahead is the best.
-   * An old one gives way to any prompt one, in case a clock has stepped back.
+   * The server read its clock between the call and the reply, which bounds the offset on both sides. The
+   * lower bound is the safe one. An offset outside the bounds is that of a clock that has stepped, or of another node.
    */
   private readClock(serverMs: number, sentAt: number): void {
-    const now = performance.now();
-    const replacesOld = now - this.offsetReadAt > CLOCK_READING_MS && now - sentAt < this.timeoutMs / 4;
-    if (serverMs - now < this.offsetMs && !replacesOld) return;
-    this.offsetMs = serverMs - now;
-    this.offsetReadAt = now;
+    const least = serverMs - performance.now();
+    if (this.offsetMs < least || this.offsetMs > serverMs + 1 - sentAt) this.offsetMs = least;
   }
 }

@@ -11,8 +11,10 @@ export interface RedisClient {
 type Client = (Redis | Cluster) & { rateLimit(args: readonly string[]): Promise<number[]> };
 
 const RETRY_MS = 200;
-/** A connection that owes an answer and stays silent for two of these is given up. */
-const WATCH_MS = 500;
+const WATCH_MS = 200;
+/** A connection that owes an answer and stays silent for this long, or for two deadlines, is given up. */
+const PATIENCE_MS = 1000;
+const SLOT_MOVING_RETRY_MS = 5;
 
 /** What keeps a command from waiting, or from being sent a second time after its reply was lost. */
 const NODE_OPTIONS = {
@@ -20,6 +22,7 @@ const NODE_OPTIONS = {
   autoResendUnfulfilledCommands: false,
   enableAutoPipelining: false,
   stringNumbers: false,
+  readOnly: false,
   commandTimeout: undefined,
   socketTimeout: undefined,
   disconnectTimeout: RETRY_MS,
@@ -40,7 +43,9 @@ function createClient(source: string | RedisClient, patienceMs: number): Redis |
       scaleReads: 'master',
       retryDelayOnFailover: 0,
       retryDelayOnClusterDown: 0,
-      retryDelayOnTryAgain: 5,
+      // A slot that is being moved turns scripts away until it has arrived, so they keep asking.
+      retryDelayOnTryAgain: SLOT_MOVING_RETRY_MS,
+      maxRedirections: Math.ceil(patienceMs / SLOT_MOVING_RETRY_MS),
       slotsRefreshTimeout: patienceMs / 2,
       clusterRetryStrategy: () => RETRY_MS,
       redisOptions: { ...cluster.options.redisOptions, ...node },
@@ -50,12 +55,22 @@ function createClient(source: string | RedisClient, patienceMs: number): Redis |
     ...node,
     lazyConnect: false,
     enableOfflineQueue: false,
-    retryStrategy: () => RETRY_MS,
+    // A server that only closed an idle connection is there at once.
+    retryStrategy: (attempt) => (attempt === 1 ? 0 : RETRY_MS),
+    role: 'master',
     failoverDetector: true,
     sentinelRetryStrategy: () => RETRY_MS,
     sentinelCommandTimeout: patienceMs / 2,
   } satisfies RedisOptions;
-  return typeof source === 'string' ? new Redis(source, options) : (source as Redis).duplicate(options);
+  // Given to the constructor, these options would yield to those in the URL's query.
+  const model = typeof source === 'string' ? new Redis(source, { lazyConnect: true }) : (source as Redis);
+  return model.duplicate(options);
+}
+
+/** The telling part of an ioredis error, without the arguments that Redis quotes: they may be the password. */
+function causeOf(error: unknown): string {
+  const { lastNodeError, errors } = error as { lastNodeError?: unknown; errors?: unknown[] };
+  return messageOf(lastNodeError ?? errors?.[0] ?? error).split(', with args beginning with')[0]!;
 }
 
 /**
@@ -71,12 +86,12 @@ export class Connection {
   private lastError = 'not connected';
 
   constructor(source: string | RedisClient, timeoutMs: number) {
-    this.patienceMs = Math.max(2 * WATCH_MS, 2 * timeoutMs);
+    this.patienceMs = Math.max(PATIENCE_MS, 2 * timeoutMs);
     this.client = createClient(source, this.patienceMs) as Client;
     this.client.defineCommand('rateLimit', { lua: SCRIPT });
-    this.client.on('error', (error) => (this.lastError = messageOf(error)));
+    this.client.on('error', (error) => (this.lastError = causeOf(error)));
     this.client.on('ready', () => (this.lastError = 'the connection was closed'));
-    this.watchdog = setInterval(() => this.dropSilentSockets(), WATCH_MS).unref();
+    this.watchdog = setInterval(() => this.watch(), WATCH_MS).unref();
   }
 
   get isCluster(): boolean {
@@ -85,7 +100,7 @@ export class Connection {
 
   /** The client, if it can send now. */
   get ready(): Client {
-    if (this.client.status !== 'ready') throw new Error(`Redis is unreachable: ${this.lastError}`);
+    if (this.client.status !== 'ready') throw this.unreachable();
     return this.client;
   }
 
@@ -106,14 +121,35 @@ export class Connection {
     });
   }
 
+  /** Why a call failed. Of a call that was cut off, ioredis says only that it was not retried. */
+  explain(error: unknown): Error {
+    const cut = this.client.status !== 'ready' || (this.client as Redis).stream?.writable === false;
+    return cut && (error as Error).name !== 'ReplyError' ? this.unreachable() : new Error(causeOf(error));
+  }
+
   /** A Cluster client learns of a failover only by asking. */
   refreshTopology(): void {
     if (this.isCluster && this.client.status === 'ready') (this.client as Cluster).refreshSlotsCache();
   }
 
-  close(): void {
+  /** Settles when the sockets are closed, which a silent server delays by `disconnectTimeout`. */
+  async close(): Promise<void> {
     clearInterval(this.watchdog);
+    const sockets = this.primaries
+      .map(({ stream }) => stream)
+      .filter((stream) => stream?.destroyed === false);
     this.client.disconnect();
+    await Promise.all(sockets.map((socket) => new Promise((resolve) => socket.once('close', resolve))));
+  }
+
+  private unreachable(): Error {
+    return new Error(`Redis is unreachable: ${this.lastError}`);
+  }
+
+  private watch(): void {
+    // ioredis 5 gives up for good if Sentinel announces a failover while it is looking for the primary.
+    if (this.client.status === 'end') this.client.connect().catch(() => undefined);
+    else this.dropSilentSockets();
   }
 
   /**

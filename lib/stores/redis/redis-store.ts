@@ -99,9 +99,9 @@ class RedisStore implements Store {
     }
   }
 
-  close(): void {
+  async close(): Promise<void> {
     this.link?.batcher.sendAll();
-    this.link?.connection.close();
+    await this.link?.connection.close();
   }
 
   private get opened(): NonNullable<RedisStore['link']> {

@@ -7,7 +7,7 @@ export const VERDICTS = ['admitted', 'refused', 'newly-banned', 'banned'] as con
 
 /**
  * Runs a batch of operations in one atomic step. It is the twin of `SlidingLog` and `MemoryStore`;
- * docs/production.md describes the values that it stores.
+ * docs/stored-format.md describes the values that it stores.
  *
  * ARGV[1] is a JSON list of numbers: the server time after which the batch must not run, the time that a
  * test holds (or 0), and then each operation with its arguments. KEYS has their keys in the same order.
@@ -24,7 +24,7 @@ export const SCRIPT = `
 local pack, unpackBytes, sub, ceil, max, min = struct.pack, struct.unpack, string.sub, math.ceil, math.max, math.min
 local TAKE, REFUND, OVERRIDE = ${OPCODES.take}, ${OPCODES.refund}, ${OPCODES.override}
 local ADMITTED, REFUSED, NEWLY_BANNED, BANNED = 0, 1, 2, 3
-local EXACT_UP_TO = ${EXACT_UP_TO}
+local EXACT_UP_TO, MAX_WHOLE = ${EXACT_UP_TO}, ${Number.MAX_SAFE_INTEGER}
 
 -- Stored values, each with a two-byte tag. A value that does not fit its tag counts as absent.
 local SINGLE, SINGLE_TAG, SINGLE_SIZE = '>I2I6I4', 0xF101, 12       -- date, units
@@ -73,7 +73,7 @@ local function entryFormat(log)
   return UNITS[log.unitBytes] .. GAP[log.gapBytes]
 end
 
-local function readLog(keyIndex, window)
+local function readLog(keyIndex, window, isStanding)
   local key, value = KEYS[keyIndex], values[keyIndex]
   local log = logs[key]
   if log then return log end
@@ -90,11 +90,11 @@ local function readLog(keyIndex, window)
   elseif size >= HEADER_SIZE then
     local unitBytes, gapBytes
     tag, newest, span, used, units, unitBytes, gapBytes = unpackBytes(HEADER, value)
-    if tag ~= HEADER_TAG or not UNITS[unitBytes] or not GAP[gapBytes] or used < units
+    if tag ~= HEADER_TAG or not UNITS[unitBytes] or not GAP[gapBytes] or used < units or used > MAX_WHOLE
       or (size - HEADER_SIZE) % (unitBytes + gapBytes) ~= 0 then return log end
     log.bytes, log.at, log.unitBytes, log.gapBytes = value, HEADER_SIZE + 1, unitBytes, gapBytes
   else
-    if size == BAN_SIZE then
+    if isStanding and size == BAN_SIZE then
       local tag, bannedUntil = unpackBytes(BAN, value)
       if tag == BAN_TAG and bannedUntil > now then log.bannedUntil = bannedUntil end
     end
@@ -102,7 +102,7 @@ local function readLog(keyIndex, window)
   end
 
   local expired = now - window
-  if newest <= expired then
+  if newest <= expired or units == 0 then
     clear(log)
     return log
   end
@@ -121,7 +121,7 @@ local function readLog(keyIndex, window)
     end
   end
   if at > #log.bytes then used, oldest = units, newest end
-  log.used, log.oldest, log.newest, log.units, log.at = max(used, units), oldest, newest, units, at
+  log.used, log.oldest, log.newest, log.units, log.at = max(used, units), min(oldest, newest), newest, units, at
   return log
 end
 
@@ -134,7 +134,7 @@ local function repack(log, unitBytes, gapBytes, amend)
     if last then date = log.newest else units, gap, at = unpackBytes(format, bytes, at) end
     if amend then units = amend(date, units) end
     if units > 0 then dates[#dates + 1], counts[#counts + 1] = date, units end
-    date = date + gap
+    date = min(date + gap, log.newest)
   until last
   clear(log)
   if #dates == 0 then return end
@@ -174,14 +174,14 @@ local function timeToFree(log, units)
     if entryUnits >= units then break end
     units, date = units - entryUnits, date + gap
   end
-  return date + log.window - now
+  return min(date, log.newest) + log.window - now
 end
 
 local function readOverride(keyIndex)
   local value = overrides[KEYS[keyIndex]] or values[keyIndex]
   if not value or #value ~= LIMIT_SIZE then return nil end
   local tag, limit, ends = unpackBytes(LIMIT, value)
-  return tag == LIMIT_TAG and (ends == 0 or ends > now) and limit or nil
+  return tag == LIMIT_TAG and limit <= MAX_WHOLE and (ends == 0 or ends > now) and limit or nil
 end
 
 local reply, replied, arg, key = { serverNow, 1 }, 2, 3, 1
@@ -194,7 +194,7 @@ local function decide(spending)
   for hit = 0, count - 1 do
     local a, r = first + hit * 6, replied + hit * 6
     local log, limit = readLog(key, args[a + 2]), readOverride(key + 1) or args[a]
-    local standing = args[a + 4] > 0 and readLog(key + 2, args[a + 2])
+    local standing = args[a + 4] > 0 and readLog(key + 2, args[a + 2], true)
     key = key + (standing and 3 or 2)
     local verdict = log.used + args[a + 1] > limit and REFUSED or ADMITTED
     if standing and standing.bannedUntil > now then verdict = BANNED end
