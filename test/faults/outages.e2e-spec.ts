@@ -1,0 +1,171 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from '@jest/globals';
+import { freePort } from '../support/ports.js';
+import { repeat, until } from '../support/http.js';
+import { ownRedis } from './support/cleanup.js';
+import { sourcesOf } from './support/clients.js';
+import { expectOneOutageLogged, logs } from './support/logs.js';
+import { CALLERS, expectRecovery, expectToSurvive, observerOf } from './support/outage.js';
+import { startProxy } from './support/proxy.js';
+import { forAll, isUp, LIMIT, passing, PATIENT, serveEach } from './support/service.js';
+import { tempDir } from './support/topologies.js';
+import { BUSY_CALLER, startTraffic } from './support/traffic.js';
+
+describe('with default settings, by URL and by an ioredis 5 or 6 client, the limiter outlasts a server that', () => {
+  const survive = async (faultOf, options) => {
+    const redis = await ownRedis(options);
+    await expectToSurvive(await serveEach(sourcesOf(redis)), faultOf(redis, redis.client()));
+  };
+
+  test('is killed and starts again empty', () =>
+    survive(({ port, stop }) => ({
+      fail: stop,
+      heal: () => ownRedis({ port }),
+      awayMs: 1000,
+      losesData: true,
+      cause: /unreachable/,
+    })));
+
+  test('is restarted with its data', () => {
+    const args = ['--dir', tempDir(), '--appendonly', 'yes', '--appendfsync', 'no'];
+    return survive(({ port, stop }) => ({ fail: stop, heal: () => ownRedis({ port, args }) }), { args });
+  });
+
+  test.each([
+    ['for a moment, and thaws with its backlog', 0],
+    ['until its connections are given up', 2500],
+  ])('freezes %s', (_name, awayMs) =>
+    survive((redis) => ({
+      fail: () => redis.process.kill('SIGSTOP'),
+      heal: () => redis.process.kill('SIGCONT'),
+      awayMs,
+      cause: /no answer within 100 ms/,
+    })),
+  );
+
+  test('runs out of memory', () =>
+    survive((_redis, admin) => ({
+      fail: () => admin.config('SET', 'maxmemory', 1),
+      heal: () => admin.config('SET', 'maxmemory', 0),
+      awayMs: 700,
+      cause: /OOM/,
+    })));
+
+  test('turns into a read-only replica', async () => {
+    const absentPrimary = await freePort();
+    await survive((_redis, admin) => ({
+      fail: () => admin.replicaof('127.0.0.1', absentPrimary),
+      heal: () => admin.replicaof('NO', 'ONE'),
+      awayMs: 700,
+      cause: /READONLY/,
+    }));
+  });
+
+  test('lies behind a black hole, whose connections stay dead when it heals', async () => {
+    const proxy = await startProxy(await ownRedis());
+    await expectToSurvive(await serveEach(sourcesOf(proxy)), {
+      fail: () => (proxy.mode = 'black-hole'),
+      heal: () => (proxy.mode = 'open'),
+      awayMs: 1500,
+    });
+  });
+});
+
+describe('an app starts, limits by itself and then finds Redis, if at first the server', () => {
+  async function expectLateStart(server, cause, heal) {
+    const apps = await serveEach(sourcesOf(server));
+    for (const app of apps) {
+      expect(await app.burst(LIMIT + 2, '/tight', { from: CALLERS.during })).toEqual(passing(LIMIT, 2));
+    }
+    await heal();
+    await expectRecovery(apps);
+    for (const app of apps) {
+      await app.burst(2, '/tight', { from: CALLERS.after });
+      const { spent } = await observerOf(app);
+      expect([await spent('tight', CALLERS.during), await spent('tight', CALLERS.after)]).toEqual([0, 2]);
+    }
+    expectOneOutageLogged(apps, cause);
+  }
+
+  test('is down', async () => {
+    const port = await freePort();
+    await expectLateStart({ port }, /ECONNREFUSED/, () => ownRedis({ port }));
+  });
+
+  test('accepts connections and never answers', async () => {
+    const proxy = Object.assign(await startProxy(await ownRedis()), { mode: 'black-hole' });
+    await expectLateStart(proxy, /unreachable/, () => (proxy.mode = 'open'));
+  });
+});
+
+test('only the first requests of an outage wait, and for about the deadline', async () => {
+  const redis = await ownRedis();
+  const [app] = await serveEach([redis.url], { timeoutMs: 1000 });
+  redis.process.kill('SIGSTOP');
+  const waitsMs = await repeat(6, async () => {
+    const startedAt = performance.now();
+    await app.get('/busy');
+    return performance.now() - startedAt;
+  });
+  expect(waitsMs[0]).toBeGreaterThanOrEqual(1000);
+  expect(waitsMs[0]).toBeLessThan(2000);
+  expect(Math.max(...waitsMs.slice(1))).toBeLessThan(900);
+});
+
+test('a request whose connection is cut after the script ran is counted once', async () => {
+  const proxy = await startProxy(await ownRedis());
+  const apps = await serveEach(sourcesOf(proxy), PATIENT);
+  proxy.mode = 'cut-reply';
+  expect(await forAll(apps, async (app) => (await app.get('/tight')).status)).toEqual(passing(apps.length));
+  proxy.mode = 'open';
+  await expectRecovery(apps);
+  for (const app of apps) {
+    expect(await (await observerOf(app)).spent('tight', '127.0.0.1')).toBe(1);
+    expect(app.events[0].cause).toMatch(/unreachable/);
+  }
+});
+
+describe('it is no outage, and every request is counted once, when', () => {
+  async function expectUndisturbed(storeOptions, disturb) {
+    const redis = await ownRedis();
+    const apps = await serveEach(sourcesOf(redis), storeOptions);
+    const traffic = apps.map(startTraffic);
+    const consumed = await disturb(redis.client(), apps);
+    await sleep(200);
+    for (const [index, app] of apps.entries()) {
+      const { served, failures } = await traffic[index].stop();
+      expect([failures, logs]).toEqual([[], []]);
+      expect(await app.spent('busy', BUSY_CALLER)).toBe(served + (consumed ?? 0));
+    }
+  }
+
+  test('the scripts are flushed', () =>
+    expectUndisturbed(PATIENT, async (admin) => {
+      await repeat(5, () => admin.script('FLUSH').then(() => sleep(50)));
+      expect(await admin.info('errorstats')).toContain('NOSCRIPT');
+    }));
+
+  test.each([300, 2500])('our own event loop stalls for %i ms with calls under way', (stallMs) =>
+    expectUndisturbed({}, async (_admin, apps) => {
+      const stall = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, stallMs);
+      const consume = () => forAll(apps, ({ limiter }) => limiter.consume('busy', BUSY_CALLER));
+      const sent = consume();
+      await new Promise(setImmediate);
+      const unsent = consume();
+      stall();
+      await Promise.all([sent, unsent]);
+      return 2;
+    }),
+  );
+});
+
+test('a connection that the server closes while it is idle is replaced without an outage', async () => {
+  const redis = await ownRedis();
+  const admin = redis.client();
+  const apps = await serveEach(sourcesOf(redis), PATIENT);
+  expect(await admin.client('KILL', 'TYPE', 'normal')).toBe(apps.length);
+  await until(async () => (await admin.client('LIST')).match(/cmd=info/g)?.length === apps.length);
+  await sleep(50);
+  expect(await forAll(apps, isUp)).toEqual([true, true, true]);
+  expect(logs).toEqual([]);
+});

@@ -1,0 +1,27 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { onTestEnd } from './cleanup.js';
+
+export const BUSY_CALLER = '127.0.0.2';
+
+/** Keeps three callers at `/busy`, each a little apart, until `stop()` reports what they met. */
+export function startTraffic(app) {
+  const report = { served: 0, failures: [], slowestMs: 0 };
+  let running = true;
+  const callers = Array.from({ length: 3 }, async () => {
+    while (running) {
+      const startedAt = performance.now();
+      const status = await app.get('/busy', { from: BUSY_CALLER }).then((it) => it.status, String);
+      report.slowestMs = Math.max(report.slowestMs, performance.now() - startedAt);
+      if (status === 200) report.served++;
+      else report.failures.push(status);
+      await sleep(20);
+    }
+  });
+  const stop = async () => {
+    running = false;
+    await Promise.all(callers);
+    return report;
+  };
+  onTestEnd(stop);
+  return { stop };
+}
