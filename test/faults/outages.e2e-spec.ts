@@ -7,7 +7,7 @@ import { sourcesOf } from './support/clients.js';
 import { expectOneOutageLogged, logs } from './support/logs.js';
 import { CALLERS, expectRecovery, expectToSurvive, observerOf } from './support/outage.js';
 import { startProxy } from './support/proxy.js';
-import { forAll, isUp, LIMIT, passing, PATIENT, serveEach } from './support/service.js';
+import { forAll, LIMIT, passing, PATIENT, serveEach } from './support/service.js';
 import { tempDir } from './support/topologies.js';
 import { BUSY_CALLER, startTraffic } from './support/traffic.js';
 
@@ -23,7 +23,7 @@ describe('with default settings, by URL and by an ioredis 5 or 6 client, the lim
       heal: () => ownRedis({ port }),
       awayMs: 1000,
       losesData: true,
-      cause: /unreachable/,
+      cause: /unreachable|no answer/,
     })));
 
   test('is restarted with its data', () => {
@@ -159,13 +159,17 @@ describe('it is no outage, and every request is counted once, when', () => {
   );
 });
 
-test('a connection that the server closes while it is idle is replaced without an outage', async () => {
+test('a request waits for the connection that replaces an idle one, and there is no outage', async () => {
   const redis = await ownRedis();
   const admin = redis.client();
-  const apps = await serveEach(sourcesOf(redis), PATIENT);
+  const proxy = await startProxy(redis);
+  const apps = await serveEach(sourcesOf(proxy), PATIENT);
+  proxy.mode = 'hold-reply';
   expect(await admin.client('KILL', 'TYPE', 'normal')).toBe(apps.length);
-  await until(async () => (await admin.client('LIST')).match(/cmd=info/g)?.length === apps.length);
-  await sleep(50);
-  expect(await forAll(apps, isUp)).toEqual([true, true, true]);
-  expect(logs).toEqual([]);
+  await until(async () => (await admin.info('clients')).includes(`connected_clients:${apps.length + 1}`));
+  const waiting = forAll(apps, (app) => app.burst(2, '/tight'));
+  await sleep(200);
+  proxy.release();
+  await waiting;
+  expect([await forAll(apps, (app) => app.spent('tight', '127.0.0.1')), logs]).toEqual([[2, 2, 2], []]);
 });

@@ -3,10 +3,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import { until } from '../support/http.js';
 import { clientsOf } from './support/clients.js';
+import { logs } from './support/logs.js';
 import { expectRecovery, expectToSurvive, observerOf } from './support/outage.js';
 import { startProxy } from './support/proxy.js';
-import { forAll, isUp, serveEach } from './support/service.js';
+import { forAll, isUp, PATIENT, serveEach } from './support/service.js';
 import { replicated, startSentinel } from './support/topologies.js';
+import { startTraffic } from './support/traffic.js';
 
 describe('behind Sentinel, with ioredis 5 and 6', () => {
   test.each([
@@ -36,6 +38,20 @@ describe('behind Sentinel, with ioredis 5 and 6', () => {
     await sleep(100);
     proxy.release();
     await expectRecovery(apps);
+  });
+
+  test('a planned failover under traffic is no outage, and the counting moves with it', async () => {
+    const { replica, sentinel, options } = await startSentinel();
+    const apps = await serveEach(clientsOf(options), PATIENT);
+    const traffic = apps.map(startTraffic);
+    await sentinel.admin.call('SENTINEL', 'FAILOVER', 'main');
+    // Sentinel itself would take more than eight seconds to turn clients away from the old primary.
+    await until(
+      async () => (await replica.admin.client('LIST')).match(/cmd=eval/g)?.length === apps.length,
+      7000,
+    );
+    const reports = await forAll(traffic, ({ stop }) => stop());
+    expect([reports.flatMap(({ failures }) => failures), logs]).toEqual([[], []]);
   });
 
   test('a client that the app points at replicas still counts on the primary', async () => {

@@ -4,6 +4,7 @@ import type { Operation } from './operations.js';
 
 /** Large enough to spread the cost of a call, small enough that Redis works while we fill the next. */
 const MAX_OPERATIONS = 32;
+const SWITCH_POLL_MS = 5;
 
 /** Gathers the operations of one turn of the event loop into as few script calls as the slots allow. */
 export class Batcher {
@@ -49,6 +50,9 @@ export class Batcher {
       args[0] = String(last - 1);
 
       const deadline = performance.now() + this.timeoutMs;
+      while (this.connection.isSwitching && performance.now() < deadline) {
+        await new Promise((resolve) => setTimeout(resolve, SWITCH_POLL_MS));
+      }
       // A batch that came too late by the server's clock did not run. While there is time by ours,
       // it is the reading of that clock that was wrong, and the batch can safely go again.
       for (let sentAt = performance.now(); sentAt < deadline; sentAt = performance.now()) {

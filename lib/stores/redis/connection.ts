@@ -15,6 +15,8 @@ const WATCH_MS = 200;
 /** A connection that owes an answer and stays silent for this long, or for two deadlines, is given up. */
 const PATIENCE_MS = 1000;
 const SLOT_MOVING_RETRY_MS = 5;
+/** The cause of a lost connection for as long as no error has been seen. */
+const CLOSED = 'the connection was closed';
 
 /** What keeps a command from waiting, or from being sent a second time after its reply was lost. */
 const NODE_OPTIONS = {
@@ -90,7 +92,7 @@ export class Connection {
     this.client = createClient(source, this.patienceMs) as Client;
     this.client.defineCommand('rateLimit', { lua: SCRIPT });
     this.client.on('error', (error) => (this.lastError = causeOf(error)));
-    this.client.on('ready', () => (this.lastError = 'the connection was closed'));
+    this.client.on('ready', () => (this.lastError = CLOSED));
     this.watchdog = setInterval(() => this.watch(), WATCH_MS).unref();
   }
 
@@ -98,9 +100,14 @@ export class Connection {
     return this.client.isCluster;
   }
 
+  /** Whether a good connection is being replaced, as after an idle timeout or a Sentinel's announcement. */
+  get isSwitching(): boolean {
+    return !this.isConnected && this.lastError === CLOSED;
+  }
+
   /** The client, if it can send now. */
   get ready(): Client {
-    if (this.client.status !== 'ready') throw this.unreachable();
+    if (!this.isConnected) throw this.unreachable();
     return this.client;
   }
 
@@ -123,8 +130,8 @@ export class Connection {
 
   /** Why a call failed. Of a call that was cut off, ioredis says only that it was not retried. */
   explain(error: unknown): Error {
-    const cut = this.client.status !== 'ready' || (this.client as Redis).stream?.writable === false;
-    return cut && (error as Error).name !== 'ReplyError' ? this.unreachable() : new Error(causeOf(error));
+    const cut = !this.isConnected && (error as Error).name !== 'ReplyError';
+    return cut ? this.unreachable() : new Error(causeOf(error));
   }
 
   /** A Cluster client learns of a failover only by asking. */
@@ -135,11 +142,16 @@ export class Connection {
   /** Settles when the sockets are closed, which a silent server delays by `disconnectTimeout`. */
   async close(): Promise<void> {
     clearInterval(this.watchdog);
+    this.lastError = 'the app has closed';
     const sockets = this.primaries
       .map(({ stream }) => stream)
       .filter((stream) => stream?.destroyed === false);
     this.client.disconnect();
     await Promise.all(sockets.map((socket) => new Promise((resolve) => socket.once('close', resolve))));
+  }
+
+  private get isConnected(): boolean {
+    return this.client.status === 'ready' && (this.client as Redis).stream?.writable !== false;
   }
 
   private unreachable(): Error {

@@ -23,7 +23,7 @@ export const replicated = ({ admin }) =>
 /** A primary, its replica and a Sentinel. `options` make a client for them. */
 export async function startSentinel() {
   const primary = withAdmin(await ownRedis({ args: SYNC_AT_ONCE }));
-  const replica = await ownRedis({ args: ['--replicaof', '127.0.0.1', `${primary.port}`] });
+  const replica = withAdmin(await ownRedis({ args: ['--replicaof', '127.0.0.1', `${primary.port}`] }));
   await replicated(primary);
 
   const config = join(tempDir(), 'sentinel.conf');
@@ -38,6 +38,7 @@ export async function startSentinel() {
   await until(async () => (await ask('REPLICAS')).flat().includes('ok'));
   return {
     primary,
+    replica,
     sentinel,
     options: { name: 'main', sentinels: [{ host: '127.0.0.1', port: sentinel.port }] },
     failedOver: () =>
