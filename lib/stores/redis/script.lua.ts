@@ -282,6 +282,9 @@ for i = 1, #changed do
     value = pack(HEADER, HEADER_TAG, log.newest, log.newest - log.oldest, log.used, log.units,
                  log.unitBytes, log.gapBytes) .. sub(log.bytes, log.at)
   end
+  -- Redis builds an argument in the memory of the last command's, so the first value would keep the size of
+  -- a key name. For a bucket of one hit that matters, so a throwaway write uses that memory up.
+  if i == 1 and #value == SINGLE_SIZE then redis.call('SET', log.key, value, 'PX', log.window) end
   redis.call('SET', log.key, value, 'PX', ends - now + ttlSlack)
 end
 return reply
