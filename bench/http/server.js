@@ -1,8 +1,6 @@
 // One contender's Nest app: an address limit, the authentication, and a token limit.
 import { createHash } from 'node:crypto';
-import { ThrottlerStorageRedisService } from '@nest-lab/throttler-storage-redis';
 import { HttpException } from '@nestjs/common';
-import { ThrottlerGuard, ThrottlerModule, ThrottlerStorage } from '@nestjs/throttler';
 import { RateLimiter, RateLimitModule } from 'nestjs-scoped-rate-limit';
 import {
   FLEXIBLE,
@@ -15,6 +13,7 @@ import {
 import { asGuard, auth, createApp } from '../support/nest.js';
 import { serveCalls } from '../support/processes.js';
 import { addressOf, drive, tokenOf } from '../support/subjects.js';
+import { ThrottlerGuard, ThrottlerModule, ThrottlerStorage, ThrottlerStorageRedisService } from '../support/throttler.js';
 
 /** Throttler has one guard for all of its limits, so each stage is a subclass that keeps one of them. */
 const throttlerStage = (name) =>

@@ -1,13 +1,12 @@
 import 'reflect-metadata';
-import { ThrottlerStorageRedisService } from '@nest-lab/throttler-storage-redis';
 import { NestFactory } from '@nestjs/core';
-import { ThrottlerStorageService } from '@nestjs/throttler';
 import { MemoryStore } from 'express-rate-limit';
 import { once } from 'node:events';
 import { Redis } from 'ioredis';
 import { memoryStore, RateLimiter, RateLimitModule, redisStore } from 'nestjs-scoped-rate-limit';
 import { rateLimitTesting } from 'nestjs-scoped-rate-limit/testing';
 import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible';
+import { ThrottlerStorageRedisService, ThrottlerStorageService } from './throttler.js';
 
 export const OURS = 'nestjs-scoped-rate-limit';
 export const THROTTLER = '@nestjs/throttler';
