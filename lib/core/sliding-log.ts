@@ -15,18 +15,19 @@ export function hitDate(nowMs: number, limit: number, windowMs: number): number 
 export class SlidingLog {
   /** The units of all entries. */
   used = 0;
-  // The newest entry has fields of its own, so that the most common log, of one hit, needs no array.
+  // The two ends have fields of their own: a log of one hit needs no array, and most decisions read none.
+  private oldestDate = 0;
   private newestDate = 0;
   private newestUnits = 0;
-  /** The other entries as date, units, date, units…, starting at the index that element 0 holds. */
+  /** The entries before the newest as date, units, date, units…, starting at the index that element 0 holds. */
   private older: number[] | undefined = undefined;
 
   /** Drops the entries that have left the window. */
   prune(nowMs: number, windowMs: number): void {
     const expired = nowMs - windowMs;
-    if (this.newestDate <= expired) return this.clear();
+    if (this.oldestDate > expired) return;
     const older = this.older;
-    if (older === undefined) return;
+    if (older === undefined || this.newestDate <= expired) return this.clear();
     let first = older[0]!;
     for (; first < older.length && older[first]! <= expired; first += 2) this.used -= older[first + 1]!;
     // Closing the gap only when it is half of the array keeps the cost per hit constant.
@@ -35,12 +36,14 @@ export class SlidingLog {
       first = 1;
     }
     older[0] = first;
+    this.oldestDate = first < older.length ? older[first]! : this.newestDate;
   }
 
   /** Records a hit and returns its date, which is never before the newest entry's. */
   add(date: number, units: number): number {
-    if (this.used > 0 && date > this.newestDate) (this.older ??= [1]).push(this.newestDate, this.newestUnits);
-    if (this.used === 0 || date > this.newestDate) {
+    if (this.used === 0) this.oldestDate = this.newestDate = date;
+    else if (date > this.newestDate) {
+      (this.older ??= [1]).push(this.newestDate, this.newestUnits);
       this.newestDate = date;
       this.newestUnits = 0;
     }
@@ -64,6 +67,7 @@ export class SlidingLog {
 
   /** The time until `units` of those in use have left the window. */
   timeToFree(units: number, nowMs: number, windowMs: number): number {
+    if (units <= 1) return this.oldestDate + windowMs - nowMs;
     const older = this.older;
     if (older !== undefined) {
       for (let at = older[0]!, freed = 0; at < older.length; at += 2) {

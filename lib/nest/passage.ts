@@ -12,13 +12,14 @@ import { exposeHeaders, rawOf, whenOver, type HttpRequest, type HttpResponse } f
 import { RateLimitException } from './rate-limit.exception.js';
 import type { Route } from './route-table.js';
 
-/** What a guard returns: true now, true later, or a thrown refusal. It is a promise only if it has to be. */
+/** What a guard returns: true, or a rejection with the refusal. A pass is a promise only if it has to be. */
 export type Verdict = MaybePromise<true>;
 
 /** The way of one request, or of one GraphQL root field, through the two stages. */
 export class Passage implements Visit {
   private readonly ledger: Ledger;
   private exempt = false;
+  private shown: HeaderValues | undefined;
 
   constructor(
     private readonly engine: Engine,
@@ -84,7 +85,7 @@ export class Passage implements Visit {
     );
   }
 
-  private conclude(hits: readonly PolicyHit[], outcomes: readonly (Outcome | undefined)[]): true {
+  private conclude(hits: readonly PolicyHit[], outcomes: readonly (Outcome | undefined)[]): Verdict {
     const allowed = this.ledger.record(hits, outcomes, this.route.name);
     const { decisions } = this.ledger;
     this.showBudgets(decisions);
@@ -109,7 +110,7 @@ export class Passage implements Visit {
     });
   }
 
-  private storeFailed(error: unknown): never {
+  private storeFailed(error: unknown): Promise<never> {
     if (!(error instanceof StoreUnavailableError)) throw error;
     this.ledger.refund(() => true);
     this.showBudgets(this.ledger.decisions);
@@ -129,7 +130,7 @@ export class Passage implements Visit {
     return this.shed(reason);
   }
 
-  private shed(reason: OutageReason): never {
+  private shed(reason: OutageReason): Promise<never> {
     const { signals, settings, controls } = this.engine;
     signals.events.send({ type: 'shed', reason, route: this.route.name });
     return this.refuse(
@@ -137,7 +138,7 @@ export class Passage implements Visit {
     );
   }
 
-  private refuse(refusal: RefusalResponse): never {
+  private refuse(refusal: RefusalResponse): Promise<never> {
     const response = this.openResponse;
     // The other fields of a GraphQL request go on, and their response is no 429.
     if (response !== undefined && !this.isField) {
@@ -145,16 +146,24 @@ export class Passage implements Visit {
       for (const name in refusal.headers) response.header(name, refusal.headers[name]!);
       exposeHeaders(this.request, response, refusal.headers);
     }
-    throw new RateLimitException(refusal);
+    // Rejected only once Nest is waiting for it: Node tracks a rejection that has no handler yet, at some cost.
+    const exception = new RateLimitException(refusal);
+    return new Promise((_, reject) => void Promise.resolve(exception).then(reject));
   }
 
   private showBudgets(decisions: readonly Decision[]): void {
     const response = this.openResponse;
     if (response === undefined || decisions.length === 0) return;
-    const headers: HeaderValues = this.engine.settings.contract.headers(decisions);
-    // On Node's own response, so that they are sent even by a handler that writes to it directly.
-    const raw = rawOf(response);
-    for (const name in headers) raw.setHeader(name, headers[name]!);
+    const headers = this.engine.settings.contract.headers(decisions);
+    // Fastify sends its own list of headers faster than Node's, but not if a handler writes to Node's response.
+    const raw = response.raw === undefined || this.route.handler?.takesResponse ? rawOf(response) : undefined;
+    for (const name in headers) {
+      const value = headers[name]!;
+      if (value === this.shown?.[name]) continue;
+      if (raw === undefined) response.header(name, value);
+      else raw.setHeader(name, value);
+    }
+    this.shown = headers;
     exposeHeaders(this.request, response, headers);
   }
 

@@ -96,6 +96,7 @@ export class RateLimitModule
 
   /** It comes after the server has closed, so requests under way still have their store. */
   async onApplicationShutdown(): Promise<void> {
+    this.engine.subjects.close();
     await this.engine.store.close();
   }
 }

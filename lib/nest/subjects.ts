@@ -1,4 +1,5 @@
 import { addressSubject } from '../core/address.js';
+import { DigestCache } from '../core/digest-cache.js';
 import { digest } from '../core/digest.js';
 import type { Log } from '../core/events.js';
 import type { Policy, SubjectId } from '../core/policy.js';
@@ -44,6 +45,8 @@ export function partitionOf(
 /** Turns a request, or an identifier as people know it, into the subject that a store may see. */
 export class Subjects {
   private readonly clientAddress: ClientAddress;
+  /** Only for authenticated credentials: bearer values are secret, and a caller can make up keys. */
+  private readonly credentials = new DigestCache();
   private warnedOfNoCredential = false;
 
   constructor(
@@ -73,17 +76,25 @@ export class Subjects {
     }
     const text = this.identify(policy, request);
     // A caller who sends an object where a key was expected joins all others who do.
-    return text === undefined ? undefined : digest(text ?? '');
+    return text === undefined ? undefined : this.digestOf(policy, text ?? '');
   }
 
   ofPlain(policy: Policy, subject: SubjectId): string {
-    const name = `The subject for policy '${policy.name}'`;
-    const text = textOf(subject, name);
-    if (!text) throw invalid(name, 'a text or a number', subject);
-    if (policy.by !== 'ip') return digest((policy.by === 'bearer' && BEARER.exec(text)?.[1]) || text);
+    const text = textOf(subject, 'A subject');
+    if (!text) throw invalid(`The subject for policy '${policy.name}'`, 'a text or a number', subject);
+    if (policy.by === 'bearer') return digest(BEARER.exec(text)?.[1] ?? text);
+    if (policy.by !== 'ip') return this.digestOf(policy, text);
     const address = addressSubject(text, this.settings.ipv6Prefix);
-    if (address === undefined) throw new RateLimitConfigError(`${name} must be an IP address.`);
-    return address;
+    if (address !== undefined) return address;
+    throw new RateLimitConfigError(`The subject for policy '${policy.name}' must be an IP address.`);
+  }
+
+  close(): void {
+    this.credentials.clear();
+  }
+
+  private digestOf({ by }: Policy, text: string): string {
+    return by === 'token' ? this.credentials.of(text) : digest(text);
   }
 
   private identify(policy: Policy, request: HttpRequest): string | null | undefined {

@@ -1,7 +1,7 @@
 import type { Stage } from '../../core/policy.js';
 import { SlidingLog } from '../../core/sliding-log.js';
 import type { Budget } from '../../core/store.js';
-import { detach } from '../detach.js';
+import { detach } from '../../core/detach.js';
 
 export class Bucket extends SlidingLog {
   /** Until this time its subject is being refused, and the bucket must not be evicted. */

@@ -1,7 +1,7 @@
 import { hitDate } from '../../core/sliding-log.js';
 import type { Budget, Hit, Outcome, Override, Store, StoreFactory, StoreHost } from '../../core/store.js';
 import { readOptions, readWhole, type Whole } from '../../core/validation.js';
-import { detach } from '../detach.js';
+import { detach } from '../../core/detach.js';
 import { Bucket, BucketIndex, type Table } from './bucket-index.js';
 import { Sweeper } from './sweeper.js';
 
@@ -66,23 +66,10 @@ export class MemoryStore implements Store {
 
   take(hits: readonly Hit[]): Outcome[] {
     const now = this.now();
-    const claims: Claim[] = [];
-    let allowed = true;
-    for (const hit of hits) {
-      const claim = this.claim(hit, now);
-      claims.push(claim);
-      if (claim.verdict !== 'admitted' && !hit.shadow) allowed = false;
-    }
-
-    const outcomes: Outcome[] = [];
-    for (const claim of claims) {
-      if (claim.verdict === 'refused') this.strike(claim, now);
-      else if (claim.verdict === 'admitted' && allowed) this.spend(claim, now);
-      const outcome = outcomeOf(claim, now);
-      if (outcome.retryAfterMs > 0) claim.bucket.heldUntil = now + outcome.retryAfterMs;
-      outcomes.push(outcome);
-    }
-    return outcomes;
+    if (hits.length === 1) return [this.settle(this.claim(hits[0]!, now), true, now)];
+    const claims = hits.map((hit) => this.claim(hit, now));
+    const allowed = claims.every(({ verdict, hit }) => verdict === 'admitted' || hit.shadow);
+    return claims.map((claim) => this.settle(claim, allowed, now));
   }
 
   peek(hits: readonly Hit[]): Outcome[] {
@@ -118,7 +105,7 @@ export class MemoryStore implements Store {
     const { budget, subject } = hit;
     const now = this.now();
     if (limit !== hit.limit) this.override(budget, subject, { limit, expiresInMs: FOLLOWED_OVERRIDE_MS });
-    else this.override(budget, subject, undefined);
+    else if (this.accountOf(budget).overrides.size > 0) this.override(budget, subject, undefined);
 
     const claim = this.claim(hit, now);
     if (verdict === 'banned' || verdict === 'newly-banned') {
@@ -203,11 +190,17 @@ export class MemoryStore implements Store {
     };
   }
 
-  private spend(claim: Claim, now: number): void {
-    const { hit, bucket } = claim;
-    claim.receipt = bucket.add(hitDate(now, claim.limit, hit.budget.windowMs), hit.cost);
-    // Making room for another hit of this stage may have evicted the bucket; then the hit goes with it.
-    if (claim.isNew) this.keep(claim.account.counts, claim.key, bucket, now);
+  /** Acts on a verdict. `allowed` says that the other hits of the stage fit. */
+  private settle(claim: Claim, allowed: boolean, now: number): Outcome {
+    const { hit, bucket, verdict } = claim;
+    if (verdict === 'refused') this.strike(claim, now);
+    else if (verdict === 'admitted' && allowed) {
+      claim.receipt = bucket.add(hitDate(now, claim.limit, hit.budget.windowMs), hit.cost);
+      if (claim.isNew) this.keep(claim.account.counts, claim.key, bucket, now);
+    }
+    const outcome = outcomeOf(claim, now);
+    if (verdict !== 'admitted') bucket.heldUntil = now + outcome.retryAfterMs;
+    return outcome;
   }
 
   /** Counts a refusal towards a ban, and starts the ban with the last one. */

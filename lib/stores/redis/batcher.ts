@@ -1,6 +1,6 @@
 import type { Clock } from '../../core/clock.js';
 import type { Connection } from './connection.js';
-import type { Operation } from './operations.js';
+import { encode, type Operation } from './operations.js';
 
 /** Large enough to spread the cost of a call, small enough that Redis works while we fill the next. */
 const MAX_OPERATIONS = 32;
@@ -44,8 +44,7 @@ export class Batcher {
     try {
       // The arguments of the call: the number of keys, the keys, and the list of numbers.
       const args = [''];
-      let numbers = '';
-      for (const operation of batch) numbers += operation.encode(args);
+      const numbers = encode(batch, args).join();
       const last = args.length;
       args[0] = String(last - 1);
 
@@ -57,7 +56,7 @@ export class Batcher {
       // it is the reading of that clock that was wrong, and the batch can safely go again.
       for (let sentAt = performance.now(); sentAt < deadline; sentAt = performance.now()) {
         const notAfter = Math.max(0, Math.ceil(deadline + this.offsetMs));
-        args[last] = `[${notAfter},${this.clock.heldMs ?? 0}${numbers}]`;
+        args[last] = `[${notAfter},${this.clock.heldMs ?? 0},${numbers}]`;
         const reply = await this.connection.ready.rateLimit(args);
         this.readClock(reply[0]!, sentAt);
         if (reply[1] === 1) return void batch.reduce((at, operation) => operation.receive(reply, at), 2);

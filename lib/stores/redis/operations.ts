@@ -4,11 +4,30 @@ import { VERDICTS } from './script.lua.js';
 
 /** One step of the script, in the layout that `SCRIPT` describes, and whoever waits for it. */
 export interface Operation {
-  /** Appends its keys to `keys`, and returns its numbers, each after a comma. */
-  encode(keys: string[]): string;
+  addKeys(keys: string[]): void;
+  /** Its opcode and arguments. */
+  numbers(): number[];
+  /** Whether its numbers are those of an earlier operation, which most are. */
+  repeats(earlier: Operation): boolean;
   /** Reads its part of the reply, and returns where the next part starts. */
   receive(reply: readonly number[], at: number): number;
   reject(error: unknown): void;
+}
+
+/** The script's keys, and its list of numbers after the first two. */
+export function encode(batch: readonly Operation[], keys: string[]): number[] {
+  const numbers: number[] = [];
+  const spelt: { operation: Operation; place: number }[] = [];
+  for (const operation of batch) {
+    operation.addKeys(keys);
+    const earlier = spelt.find((it) => operation.repeats(it.operation));
+    if (earlier !== undefined) numbers.push(-earlier.place);
+    else {
+      spelt.push({ operation, place: numbers.length + 3 });
+      numbers.push(...operation.numbers());
+    }
+  }
+  return numbers;
 }
 
 /** A take or a peek. */
@@ -21,32 +40,50 @@ export class Decide implements Operation {
     readonly reject: (error: unknown) => void,
   ) {}
 
-  encode(keys: string[]): string {
-    let numbers = `,${this.opcode},${this.hits.length}`;
+  addKeys(keys: string[]): void {
     for (const hit of this.hits) {
       const { budget, subject } = hit;
-      const { ban } = budget;
       keys.push(this.names.counter(hit), this.names.override(budget, subject));
-      if (ban !== undefined) keys.push(this.names.ban(budget, subject));
-      numbers += `,${hit.limit},${hit.cost},${budget.windowMs},${hit.shadow ? 1 : 0}`;
-      numbers += ban === undefined ? ',0,0' : `,${ban.afterRefusals},${ban.forMs}`;
+      if (budget.ban !== undefined) keys.push(this.names.ban(budget, subject));
+    }
+  }
+
+  numbers(): number[] {
+    const numbers = [this.opcode, this.hits.length];
+    for (const { budget, limit, cost, shadow } of this.hits) {
+      const { windowMs, ban } = budget;
+      numbers.push(limit, cost, windowMs, shadow ? 1 : 0, ban?.afterRefusals ?? 0, ban?.forMs ?? 0);
     }
     return numbers;
   }
 
+  repeats(earlier: Operation): boolean {
+    if (!(earlier instanceof Decide) || earlier.opcode !== this.opcode) return false;
+    return (
+      earlier.hits.length === this.hits.length &&
+      earlier.hits.every(({ budget, limit, cost, shadow }, at) => {
+        const hit = this.hits[at]!;
+        return hit.budget === budget && hit.limit === limit && hit.cost === cost && hit.shadow === shadow;
+      })
+    );
+  }
+
   receive(reply: readonly number[], at: number): number {
-    const outcomes: Outcome[] = [];
-    for (; outcomes.length < this.hits.length; at += 6) {
-      outcomes.push({
-        verdict: VERDICTS[reply[at]!]!,
-        limit: reply[at + 1]!,
-        remaining: reply[at + 2]!,
-        retryAfterMs: reply[at + 3]!,
-        resetMs: reply[at + 4]!,
-        receipt: reply[at + 5] || undefined,
-      });
-    }
-    this.resolve(outcomes);
+    this.resolve(
+      this.hits.map((hit): Outcome => {
+        const isPlain = reply[at]! >= 0;
+        const start = at;
+        at += isPlain ? 3 : 6;
+        return {
+          verdict: isPlain ? 'admitted' : VERDICTS[-1 - reply[start]!]!,
+          limit: isPlain ? hit.limit : reply[start + 1]!,
+          remaining: reply[at - 3]!,
+          retryAfterMs: isPlain ? 0 : reply[start + 2]!,
+          resetMs: reply[at - 2]!,
+          receipt: reply[at - 1] || undefined,
+        };
+      }),
+    );
     return at;
   }
 }
@@ -55,14 +92,21 @@ export class Decide implements Operation {
 export class Change implements Operation {
   constructor(
     private readonly key: string,
-    private readonly numbers: readonly number[],
+    private readonly args: number[],
     private readonly resolve: () => void,
     readonly reject: (error: unknown) => void,
   ) {}
 
-  encode(keys: string[]): string {
+  addKeys(keys: string[]): void {
     keys.push(this.key);
-    return `,${this.numbers.join()}`;
+  }
+
+  numbers(): number[] {
+    return this.args;
+  }
+
+  repeats(): boolean {
+    return false;
   }
 
   receive(_reply: readonly number[], at: number): number {

@@ -120,7 +120,7 @@ class RedisStore implements Store {
     });
   }
 
-  private change(subject: string, key: string, numbers: readonly number[]): Promise<void> {
+  private change(subject: string, key: string, numbers: number[]): Promise<void> {
     return new Promise((resolve, reject) => {
       this.opened.batcher.add(subject, new Change(key, numbers, resolve, reject));
     });

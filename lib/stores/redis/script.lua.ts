@@ -5,6 +5,14 @@ export const OPCODES = { take: 1, peek: 2, refund: 3, override: 4 } as const;
 /** In the order of the script's verdict codes. */
 export const VERDICTS = ['admitted', 'refused', 'newly-banned', 'banned'] as const;
 
+const code = (verdict: (typeof VERDICTS)[number]): number => VERDICTS.indexOf(verdict);
+
+// The layouts of the stored values. They are written into the script, which would otherwise set them on each call.
+const [HEADER, LOG_TAG, HEADER_SIZE] = ["'>I2I6I5I7I7BB'", 0xf102, 29];
+const [BAN, BAN_TAG, BAN_SIZE] = ["'>I2I6'", 0xf103, 8];
+const [OVERRIDE, OVERRIDE_TAG, OVERRIDE_SIZE] = ["'>I2I7I6'", 0xf104, 15];
+const MAX_WHOLE = Number.MAX_SAFE_INTEGER;
+
 /**
  * Runs a batch of operations in one atomic step. It is the twin of `SlidingLog` and `MemoryStore`;
  * docs/stored-format.md describes the values that it stores.
@@ -14,28 +22,18 @@ export const VERDICTS = ['admitted', 'refused', 'newly-banned', 'banned'] as con
  *
  *   take, peek  the number of hits; for each: limit, cost, window, shadow, refusals to a ban (0: no ban), ban time
  *               keys for each: counter, override, and ban if it has one
- *               replies for each: verdict, limit, remaining, retry after, reset, date of the spent hit or 0
  *   refund      window, cost, date; key: counter
  *   override    limit, lifetime (0: for ever); key: override
+ *   -n          the operation that starts at place n of the list once more, on the next keys
  *
- * The reply starts with the server time and whether the batch ran.
+ * The reply starts with the server time and whether the batch ran. A hit that is spent under its own limit
+ * adds: remaining, reset, date. Any other adds: -1 - verdict, limit, retry after, remaining, reset, date or 0.
+ *
+ * A log is passed around as its fields, since a table for each would be a third of the script's time.
  */
 export const SCRIPT = `
-local pack, unpackBytes, sub, ceil, max, min = struct.pack, struct.unpack, string.sub, math.ceil, math.max, math.min
-local TAKE, REFUND, OVERRIDE = ${OPCODES.take}, ${OPCODES.refund}, ${OPCODES.override}
-local ADMITTED, REFUSED, NEWLY_BANNED, BANNED = 0, 1, 2, 3
-local EXACT_UP_TO, MAX_WHOLE = ${EXACT_UP_TO}, ${Number.MAX_SAFE_INTEGER}
-
--- Stored values, each with a two-byte tag. A value that does not fit its tag counts as absent.
-local SINGLE, SINGLE_TAG, SINGLE_SIZE = '>I2I6I4', 0xF101, 12       -- date, units
-local HEADER, HEADER_TAG, HEADER_SIZE = '>I2I6I5I7I7BB', 0xF102, 29 -- see readLog
-local BAN, BAN_TAG, BAN_SIZE = '>I2I6', 0xF103, 8                   -- end
-local LIMIT, LIMIT_TAG, LIMIT_SIZE = '>I2I7I6', 0xF104, 15          -- limit, end or 0
-local UNITS = { '>I1', '>I2', '>I3', '>I4', '>I5', '>I6', '>I7' }
-local GAP = { 'I1', 'I2', 'I3', 'I4', 'I5' }
-
-local args = cjson.decode(ARGV[1])
-local time = redis.call('TIME')
+local call, pack, unpackBytes, sub, ceil = redis.call, struct.pack, struct.unpack, string.sub, math.ceil
+local KEYS, args, time = KEYS, cjson.decode(ARGV[1]), call('TIME')
 local serverNow = time[1] * 1000 + math.floor(time[2] / 1000)
 -- The caller has stopped waiting and decided without us: running now would count its requests twice.
 if serverNow > args[1] then return { serverNow, 0 } end
@@ -44,248 +42,208 @@ local now, ttlSlack = serverNow, 0
 if args[2] > 0 then now, ttlSlack = args[2], 3600000 end
 
 -- MGET gives false for a key of another type, which is then overwritten like an absent one.
-local values = redis.call('MGET', unpack(KEYS))
-local logs, changed, overrides = {}, {}, {}
+local stored, written = call('MGET', unpack(KEYS)), {}
 
-local function hitDate(limit, window)
-  if limit <= EXACT_UP_TO then return now end
-  local slot = ceil(window / EXACT_UP_TO)
-  return ceil(now / slot) * slot
+-- Only SET, never DEL: a server that is out of memory or read-only then refuses the first write, and so all.
+local function write(key, value, ttl)
+  written[KEYS[key]] = value
+  call('SET', KEYS[key], value, 'PX', ttl + ttlSlack)
 end
 
-local function bytesFor(number)
-  local bytes = 1
-  while number >= 256 do number, bytes = number / 256, bytes + 1 end
-  return bytes
+local formats = {}
+local function entryFormat(unitBytes, gapBytes)
+  local widths = unitBytes * 8 + gapBytes
+  formats[widths] = formats[widths] or string.format('>I%dI%d', unitBytes, gapBytes)
+  return formats[widths]
 end
 
-local function touch(log)
-  if not log.dirty then log.dirty, changed[#changed + 1] = true, log end
-end
-
--- A log's newest entry is in its fields. The older ones are in 'bytes' from 'at' on, oldest first,
--- each as its units and the gap to the next entry's date.
-local function clear(log)
-  log.used, log.bytes, log.at, log.unitBytes, log.gapBytes = 0, '', 1, 1, 1
-end
-
-local function entryFormat(log)
-  return UNITS[log.unitBytes] .. GAP[log.gapBytes]
-end
-
-local function readLog(keyIndex, window, isStanding)
-  local key, value = KEYS[keyIndex], values[keyIndex]
-  local log = logs[key]
-  if log then return log end
-  log = { key = key, window = window, dirty = false, used = 0, oldest = 0, newest = 0, units = 0,
-          bytes = '', at = 1, unitBytes = 1, gapBytes = 1, bannedUntil = 0 }
-  logs[key] = log
-  if not value then return log end
-
-  local size, tag, newest, span, used, units = #value
-  if size == SINGLE_SIZE then
-    tag, newest, units = unpackBytes(SINGLE, value)
-    if tag ~= SINGLE_TAG then return log end
-    span, used = 0, units
-  elseif size >= HEADER_SIZE then
-    local unitBytes, gapBytes
-    tag, newest, span, used, units, unitBytes, gapBytes = unpackBytes(HEADER, value)
-    if tag ~= HEADER_TAG or not UNITS[unitBytes] or not GAP[gapBytes] or used < units or used > MAX_WHOLE
-      or (size - HEADER_SIZE) % (unitBytes + gapBytes) ~= 0 then return log end
-    log.bytes, log.at, log.unitBytes, log.gapBytes = value, HEADER_SIZE + 1, unitBytes, gapBytes
+-- The log in a value, less the entries that have left the window: its units, its oldest date, the date and
+-- units of its newest entry, where in the value its older entries start, their two widths, and whether its
+-- dates had to be moved. A value that is no log is an empty one.
+local function readLog(value, window)
+  local size, at, unitBytes, gapBytes, tag, newest, span, used, units = #value, ${HEADER_SIZE + 1}, 1, 1
+  if size >= ${HEADER_SIZE} then
+    tag, newest, span, used, units, unitBytes, gapBytes = unpackBytes(${HEADER}, value)
+    if tag ~= ${LOG_TAG} or unitBytes < 1 or unitBytes > 7 or gapBytes < 1 or gapBytes > 5 or used > ${MAX_WHOLE}
+      or used < units or (size - ${HEADER_SIZE}) % (unitBytes + gapBytes) ~= 0 then return 0 end
+  elseif size > 13 and size < 19 and not string.find(value, '%D') then
+    newest, span, units = sub(value, 1, 13) + 0, 0, sub(value, 14) + 0
+    used = units
   else
-    if isStanding and size == BAN_SIZE then
-      local tag, bannedUntil = unpackBytes(BAN, value)
-      if tag == BAN_TAG and bannedUntil > now then log.bannedUntil = bannedUntil end
-    end
-    return log
+    return 0
   end
 
   local expired = now - window
-  if newest <= expired or units == 0 then
-    clear(log)
-    return log
-  end
+  if newest <= expired or units == 0 then return 0 end
   -- The server's clock has stepped back. Dates are relative to the newest, so this moves them all.
-  if newest > now + ceil(window / EXACT_UP_TO) then
-    newest = now
-    touch(log)
+  local moved = newest > now and newest > now + ceil(window / ${EXACT_UP_TO})
+  if moved then newest = now end
+
+  local oldest = newest - span
+  while oldest <= expired and at <= size do
+    local entryUnits, gap
+    entryUnits, gap, at = unpackBytes(entryFormat(unitBytes, gapBytes), value, at)
+    used, oldest = used - entryUnits, oldest + gap
   end
-  local oldest, at = newest - span, log.at
-  if oldest <= expired then
-    local format = entryFormat(log)
-    while oldest <= expired and at <= size do
-      local entryUnits, gap
-      entryUnits, gap, at = unpackBytes(format, value, at)
-      used, oldest = used - entryUnits, oldest + gap
-    end
-  end
-  if at > #log.bytes then used, oldest = units, newest end
-  log.used, log.oldest, log.newest, log.units, log.at = max(used, units), min(oldest, newest), newest, units, at
-  return log
+  if at > size or used < units or oldest > newest then used, oldest, at = units, newest, size + 1 end
+  return used, oldest, newest, units, at, unitBytes, gapBytes, moved
 end
 
--- Rewrites the older entries with the given widths. 'amend' may change an entry's units; 0 drops it.
-local function repack(log, unitBytes, gapBytes, amend)
-  local format, bytes, at, date = entryFormat(log), log.bytes, log.at, log.oldest
+local function writeLog(key, window, used, oldest, newest, units, unitBytes, gapBytes, entries, lastEntry)
+  -- Redis keeps a string of digits as a number, which takes the least memory.
+  local value = used == units and units < 100000 and string.format('%013d%d', newest, units)
+    or pack(${HEADER}, ${LOG_TAG}, newest, newest - oldest, used, units, unitBytes, gapBytes) .. entries .. lastEntry
+  write(key, value, newest + window - now)
+end
+
+-- Rewrites a log with 'change' more units at 'date', in the narrowest widths that hold its entries.
+local function rebuild(key, value, window, date, change)
+  local used, entryDate, newest, newestUnits, at, unitBytes, gapBytes = readLog(value, window)
+  if used == 0 or date < entryDate then return end
   local dates, counts = {}, {}
   repeat
-    local last, units, gap = at > #bytes, log.units, 0
-    if last then date = log.newest else units, gap, at = unpackBytes(format, bytes, at) end
-    if amend then units = amend(date, units) end
-    if units > 0 then dates[#dates + 1], counts[#counts + 1] = date, units end
-    date = min(date + gap, log.newest)
+    local last, units, gap = at > #value, newestUnits, 0
+    if last then entryDate = newest else units, gap, at = unpackBytes(entryFormat(unitBytes, gapBytes), value, at) end
+    if entryDate == date then units = units + change end
+    if units > 0 then dates[#dates + 1], counts[#counts + 1] = entryDate, units end
+    entryDate = math.min(entryDate + gap, newest)
   until last
-  clear(log)
-  if #dates == 0 then return end
+  if date > newest and change > 0 then dates[#dates + 1], counts[#counts + 1] = date, change end
+  if #dates == 0 then return write(key, '', 1) end
 
-  local entries, used = {}, counts[#counts]
-  for i = 1, #dates - 1 do gapBytes = max(gapBytes, bytesFor(dates[i + 1] - dates[i])) end
-  log.unitBytes, log.gapBytes = unitBytes, min(gapBytes, #GAP)
-  format = entryFormat(log)
+  used, unitBytes, gapBytes = counts[#counts], 1, 1
   for i = 1, #dates - 1 do
-    entries[i], used = pack(format, counts[i], dates[i + 1] - dates[i]), used + counts[i]
+    while counts[i] >= 256 ^ unitBytes do unitBytes = unitBytes + 1 end
+    while dates[i + 1] - dates[i] >= 256 ^ gapBytes do gapBytes = gapBytes + 1 end
   end
-  log.used, log.oldest, log.newest, log.units = used, dates[1], dates[#dates], counts[#counts]
-  log.bytes = table.concat(entries)
+  local entries = {}
+  for i = 1, #dates - 1 do
+    entries[i], used = pack(entryFormat(unitBytes, gapBytes), counts[i], dates[i + 1] - dates[i]), used + counts[i]
+  end
+  writeLog(key, window, used, dates[1], dates[#dates], counts[#counts], unitBytes, gapBytes, table.concat(entries), '')
 end
 
-local function add(log, date, units)
-  if log.used == 0 then
-    log.oldest, log.newest, log.units = date, date, 0
-  elseif date > log.newest then
-    local gap = date - log.newest
-    if log.units >= 256 ^ log.unitBytes or gap >= 256 ^ log.gapBytes then
-      repack(log, max(log.unitBytes, bytesFor(log.units)), max(log.gapBytes, bytesFor(gap)))
-    end
-    log.bytes, log.at = sub(log.bytes, log.at) .. pack(entryFormat(log), log.units, gap), 1
-    log.newest, log.units = date, 0
-  end
-  log.units, log.used = log.units + units, log.used + units
-  touch(log)
-  return log.newest
-end
-
-local function timeToFree(log, units)
-  local date, at, bytes = log.oldest, log.at, log.bytes
-  while units > 1 and at <= #bytes do
+-- The date of the entry with which 'units' will have left the log.
+local function dateToFree(units, value, date, newest, at, unitBytes, gapBytes)
+  while at <= #value do
     local entryUnits, gap
-    entryUnits, gap, at = unpackBytes(entryFormat(log), bytes, at)
-    if entryUnits >= units then break end
+    entryUnits, gap, at = unpackBytes(entryFormat(unitBytes, gapBytes), value, at)
+    if entryUnits >= units then return date < newest and date or newest end
     units, date = units - entryUnits, date + gap
   end
-  return min(date, log.newest) + log.window - now
+  return newest
 end
 
-local function readOverride(keyIndex)
-  local value = overrides[KEYS[keyIndex]] or values[keyIndex]
-  if not value or #value ~= LIMIT_SIZE then return nil end
-  local tag, limit, ends = unpackBytes(LIMIT, value)
-  return tag == LIMIT_TAG and limit <= MAX_WHOLE and (ends == 0 or ends > now) and limit or nil
-end
+-- Spends 'cost' if it fits and 'spending' is set. Returns the wait (0: it fits), remaining, reset, and the date or 0.
+local function charge(key, limit, cost, window, spending)
+  local value = written[KEYS[key]] or stored[key] or ''
+  local used, oldest, newest, units, at, unitBytes, gapBytes, moved = readLog(value, window)
+  local excess = used + cost - limit
 
-local reply, replied, arg, key = { serverNow, 1 }, 2, 3, 1
-local counters, standings = {}, {}
-
-local function decide(spending)
-  local count, first, allowed = args[arg], arg + 1, spending
-  arg = first + count * 6
-
-  for hit = 0, count - 1 do
-    local a, r = first + hit * 6, replied + hit * 6
-    local log, limit = readLog(key, args[a + 2]), readOverride(key + 1) or args[a]
-    local standing = args[a + 4] > 0 and readLog(key + 2, args[a + 2], true)
-    key = key + (standing and 3 or 2)
-    local verdict = log.used + args[a + 1] > limit and REFUSED or ADMITTED
-    if standing and standing.bannedUntil > now then verdict = BANNED end
-    if verdict ~= ADMITTED and args[a + 3] == 0 then allowed = false end
-    counters[hit + 1], standings[hit + 1] = log, standing
-    reply[r + 1], reply[r + 2], reply[r + 3], reply[r + 4], reply[r + 5], reply[r + 6] = verdict, limit, 0, 0, 0, 0
-  end
-
-  for hit = 0, count - 1 do
-    local a, r = first + hit * 6, replied + hit * 6
-    local log, standing, verdict, limit = counters[hit + 1], standings[hit + 1], reply[r + 1], reply[r + 2]
-    local cost, window, wait = args[a + 1], args[a + 2], 0
-
-    if verdict == ADMITTED then
-      if allowed then reply[r + 6] = add(log, hitDate(limit, window), cost) end
-    elseif log.used + cost > limit then
-      wait = cost > limit and window or timeToFree(log, log.used + cost - limit)
+  if excess <= 0 and spending then
+    local date = now
+    if limit > ${EXACT_UP_TO} then
+      local slot = ceil(window / ${EXACT_UP_TO})
+      date = ceil(now / slot) * slot
     end
-
-    if verdict == REFUSED and standing and spending then
-      add(standing, hitDate(args[a + 4], window), 1)
-      if standing.used >= args[a + 4] then
-        clear(standing)
-        standing.bannedUntil, verdict = now + args[a + 5], NEWLY_BANNED
-      end
-    end
-
-    if verdict >= NEWLY_BANNED then
-      -- The clock has stepped back, or bans have been made shorter.
-      if standing.bannedUntil > now + args[a + 5] then
-        standing.bannedUntil = now + args[a + 5]
-        touch(standing)
-      end
-      wait = max(wait, standing.bannedUntil - now)
-      reply[r + 1], reply[r + 4], reply[r + 5] = verdict, wait, wait
+    if used == 0 then
+      oldest = date
+      writeLog(key, window, cost, date, date, cost, 1, 1, '', '')
+    elseif date <= newest then
+      date = newest
+      writeLog(key, window, used + cost, oldest, date, units + cost, unitBytes, gapBytes, sub(value, at), '')
+    elseif units < 256 ^ unitBytes and date - newest < 256 ^ gapBytes then
+      local closed = pack(entryFormat(unitBytes, gapBytes), units, date - newest)
+      writeLog(key, window, used + cost, oldest, date, cost, unitBytes, gapBytes, sub(value, at), closed)
     else
-      local used = log.used
-      local reset = (used == 0 or limit == 0) and window or timeToFree(log, used - limit + 1)
-      if wait > 0 and wait < reset then reset = wait end
-      reply[r + 3], reply[r + 4], reply[r + 5] = used < limit and limit - used or 0, wait, reset
+      rebuild(key, value, window, date, cost)
+    end
+    return 0, -excess, oldest + window - now, date
+  end
+
+  if used == 0 then return excess > 0 and window or 0, limit, window, 0 end
+  if moved then writeLog(key, window, used, oldest, newest, units, unitBytes, gapBytes, sub(value, at), '') end
+  local wait, reset = 0, window
+  if limit > 0 then
+    reset = dateToFree(used - limit + 1, value, oldest, newest, at, unitBytes, gapBytes) + window - now
+  end
+  if excess > 0 then
+    wait = cost > limit and window or dateToFree(excess, value, oldest, newest, at, unitBytes, gapBytes) + window - now
+    if wait < reset then reset = wait end
+  end
+  return wait, used < limit and limit - used or 0, reset, 0
+end
+
+-- Decides the hit whose arguments start at 'a' and whose keys start at 'key'. Returns the fields of its reply.
+local function decide(a, key, spending, striking)
+  local limit, window, afterRefusals, banLeft = args[a], args[a + 2], args[a + 4], 0
+  local override = written[KEYS[key + 1]] or stored[key + 1]
+  if override and #override == ${OVERRIDE_SIZE} then
+    local tag, ownLimit, ends = unpackBytes(${OVERRIDE}, override)
+    if tag == ${OVERRIDE_TAG} and ownLimit <= ${MAX_WHOLE} and (ends == 0 or ends > now) then limit = ownLimit end
+  end
+  local ban = afterRefusals > 0 and (written[KEYS[key + 2]] or stored[key + 2])
+  if ban and #ban == ${BAN_SIZE} then
+    local tag, ends = unpackBytes(${BAN}, ban)
+    if tag == ${BAN_TAG} and ends > now then banLeft = ends - now end
+  end
+
+  local wait, remaining, reset, date = charge(key, limit, args[a + 1], window, spending and banLeft == 0)
+  local verdict = banLeft > 0 and ${code('banned')} or wait > 0 and ${code('refused')} or ${code('admitted')}
+  if verdict == ${code('refused')} and afterRefusals > 0 and striking then
+    -- The ban's key holds the log of refusals until there are enough of them.
+    local _, strikesLeft = charge(key + 2, afterRefusals, 1, window, true)
+    if strikesLeft == 0 then verdict, banLeft = ${code('newly-banned')}, math.huge end
+  end
+  if banLeft == 0 then return verdict, limit, wait, remaining, reset, date end
+
+  -- A ban begins; or the clock has stepped back, or bans have been made shorter.
+  if banLeft > args[a + 5] then
+    banLeft = args[a + 5]
+    write(key + 2, pack(${BAN}, ${BAN_TAG}, now + banLeft), banLeft)
+  end
+  if wait < banLeft then wait = banLeft end
+  return verdict, limit, wait, 0, wait, 0
+end
+
+local reply, replied, next, key = { serverNow, 1 }, 2, 3, 1
+while args[next] do
+  local repeated = args[next] < 0
+  local at = repeated and -args[next] or next
+  local operation, length = args[at], 3
+
+  if operation == ${OPCODES.refund} then
+    rebuild(key, written[KEYS[key]] or stored[key] or '', args[at + 1], args[at + 3], -args[at + 2])
+    key, length = key + 1, 4
+  elseif operation == ${OPCODES.override} then
+    local lifetime = args[at + 2]
+    local value = pack(${OVERRIDE}, ${OVERRIDE_TAG}, args[at + 1], lifetime > 0 and now + lifetime or 0)
+    if lifetime > 0 then write(key, value, lifetime) else call('SET', KEYS[key], value) end
+    written[KEYS[key]], key = value, key + 1
+  else
+    length = 2 + 6 * args[at + 1]
+    local taking, first, last = operation == ${OPCODES.take}, at + 2, at + length - 6
+    local spending, hitKey = taking, key
+    -- All or nothing: several hits are tried before any is spent.
+    for a = first, taking and last > first and last or 0, 6 do
+      if args[a + 3] == 0 and decide(a, hitKey) ~= ${code('admitted')} then spending = false end
+      hitKey = hitKey + (args[a + 4] > 0 and 3 or 2)
+    end
+    for a = first, last, 6 do
+      local verdict, limit, wait, remaining, reset, date = decide(a, key, spending, taking)
+      if date == 0 or limit ~= args[a] then
+        reply[replied + 1] = -1 - verdict
+        reply[replied + 2] = limit
+        reply[replied + 3] = wait
+        replied = replied + 3
+      end
+      reply[replied + 1] = remaining
+      reply[replied + 2] = reset
+      reply[replied + 3] = date
+      replied, key = replied + 3, key + (args[a + 4] > 0 and 3 or 2)
     end
   end
-  replied = replied + count * 6
-end
-
-local function refund()
-  local log, cost, date = readLog(key, args[arg]), args[arg + 1], args[arg + 2]
-  arg, key = arg + 3, key + 1
-  if log.used == 0 or date < log.oldest then return end
-  repack(log, log.unitBytes, log.gapBytes, function(entryDate, units)
-    return entryDate == date and units - cost or units
-  end)
-  touch(log)
-end
-
-local function override()
-  local limit, lifetime = args[arg], args[arg + 1]
-  local value = pack(LIMIT, LIMIT_TAG, limit, lifetime > 0 and now + lifetime or 0)
-  if lifetime > 0 then
-    redis.call('SET', KEYS[key], value, 'PX', lifetime + ttlSlack)
-  else
-    redis.call('SET', KEYS[key], value)
-  end
-  overrides[KEYS[key]] = value
-  arg, key = arg + 2, key + 1
-end
-
-while args[arg] do
-  local operation = args[arg]
-  arg = arg + 1
-  if operation == REFUND then refund() elseif operation == OVERRIDE then override() else decide(operation == TAKE) end
-end
-
--- Only SET, never DEL: a server that is out of memory or read-only then refuses the first write, and so all.
-for i = 1, #changed do
-  local log = changed[i]
-  local value, ends = '', log.newest + log.window
-  if log.bannedUntil > now then
-    value, ends = pack(BAN, BAN_TAG, log.bannedUntil), log.bannedUntil
-  elseif log.used == 0 then
-    ends = now + 1
-  elseif log.at > #log.bytes and log.units < 2 ^ 32 then
-    value = pack(SINGLE, SINGLE_TAG, log.newest, log.units)
-  else
-    value = pack(HEADER, HEADER_TAG, log.newest, log.newest - log.oldest, log.used, log.units,
-                 log.unitBytes, log.gapBytes) .. sub(log.bytes, log.at)
-  end
-  -- Redis builds an argument in the memory of the last command's, so the first value would keep the size of
-  -- a key name. For a bucket of one hit that matters, so a throwaway write uses that memory up.
-  if i == 1 and #value == SINGLE_SIZE then redis.call('SET', log.key, value, 'PX', log.window) end
-  redis.call('SET', log.key, value, 'PX', ends - now + ttlSlack)
+  next = next + (repeated and 1 or length)
 end
 return reply
 `;

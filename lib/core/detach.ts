@@ -3,5 +3,5 @@
  * address cut from a forwarded header would keep that header alive for as long as its bucket.
  */
 export function detach(text: string): string {
-  return Buffer.from(text, 'latin1').toString('latin1');
+  return Buffer.from(text).toString();
 }
