@@ -3,13 +3,13 @@ import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { alternate, column, fixed, median, ratios, spread, table, target } from '../support/figures.js';
-import { FLEXIBLE, OURS, THROTTLER } from '../support/limiters.js';
+import { FLEXIBLE, FLOOR, OURS, THROTTLER } from '../support/limiters.js';
 import { startWorker } from '../support/processes.js';
 import { addressOf, drive, tokenOf } from '../support/subjects.js';
 import { drawShares } from './chart.js';
 
 const CALLERS = 10_000;
-const ROUNDS = Number(process.env.ROUNDS ?? 9);
+const ROUNDS = Number(process.env.ROUNDS ?? 7);
 const HOUR_MS = 3_600_000;
 /** Room for all rounds, also in the buckets that start with `FILLED` hits. */
 const LIMIT = 240;
@@ -19,11 +19,11 @@ const SCRIPT = fileURLToPath(new URL('load.lua', import.meta.url));
 const get = (url, n) =>
   fetch(`${url}/r0`, { headers: { 'x-forwarded-for': addressOf(n), authorization: `Bearer ${tokenOf(n)}` } });
 
-async function load(entry, redis) {
+async function load(entry, redis, forSeconds) {
   const args = [
     '-t1',
     '-c64',
-    '-d2s',
+    `-d${forSeconds}s`,
     '-s',
     SCRIPT,
     entry.url,
@@ -69,12 +69,16 @@ async function race(entries, redis, prepare) {
     entry.url = await entry.worker.call('start', settings);
     await prepare?.(entry);
   }
-  await alternate(entries, ROUNDS, (entry) => load(entry, redis));
+  await alternate(entries, ROUNDS, async (entry) => {
+    // A process that has stood idle has shrunk its heap and dropped compiled code, so each round warms up again.
+    await load(entry, redis, entry.sent === 0 ? 4 : 2);
+    return load(entry, redis, 2);
+  });
 
-  for (const { url, contender, status, sent, filled = 0, worker } of entries) {
+  for (const { url, contender, status, sent, filled = 0, store, worker } of entries) {
     // The limiter must have been counting all along.
     const remaining = (await get(url, CALLERS / 2)).headers.get('x-ratelimit-remaining');
-    if (contender !== 'none' && status === 200) {
+    if (store !== undefined && status === 200) {
       assert.ok(
         Math.abs(LIMIT - filled - sent / CALLERS - remaining) < 4,
         `${contender} has ${remaining} left`,
@@ -111,7 +115,12 @@ export async function admitted(redis) {
       ...it,
       filled: FILLED,
     }));
-    const contenders = [{ contender: 'none' }, ...onBothStores([OURS, THROTTLER, FLEXIBLE]), ...full];
+    const contenders = [
+      { contender: 'none' },
+      { contender: FLOOR },
+      ...onBothStores([OURS, THROTTLER, FLEXIBLE]),
+      ...full,
+    ];
     const common = { adapter, callers: CALLERS, limit: LIMIT, status: 200, filled: 0 };
     entries.push(
       ...(await race(
@@ -144,7 +153,7 @@ export async function admitted(redis) {
     ...rowOf(entry),
     Store: `${entry.store ?? ''}${entry.filled ? ', nearly full' : ''}`,
   }));
-  const fresh = entries.filter(({ contender, filled }) => contender !== 'none' && !filled);
+  const fresh = entries.filter(({ store, filled }) => store !== undefined && !filled);
   return { text: table(rows), targets, images: { 'throughput.svg': drawShares(fresh) } };
 }
 

@@ -5,6 +5,7 @@ import { RateLimiter, RateLimitModule } from 'nestjs-scoped-rate-limit';
 import {
   FLEXIBLE,
   flexibleLimiters,
+  FLOOR,
   forbidFailover,
   OURS,
   ourOptions,
@@ -13,7 +14,12 @@ import {
 import { asGuard, auth, createApp } from '../support/nest.js';
 import { serveCalls } from '../support/processes.js';
 import { addressOf, drive, tokenOf } from '../support/subjects.js';
-import { ThrottlerGuard, ThrottlerModule, ThrottlerStorage, ThrottlerStorageRedisService } from '../support/throttler.js';
+import {
+  ThrottlerGuard,
+  ThrottlerModule,
+  ThrottlerStorage,
+  ThrottlerStorageRedisService,
+} from '../support/throttler.js';
 
 /** Throttler has one guard for all of its limits, so each stage is a subclass that keeps one of them. */
 const throttlerStage = (name) =>
@@ -40,9 +46,19 @@ const flexibleStage = (limiter, keyOf) => ({
   },
 });
 
+/** What a limiter does besides counting. */
+const floor = {
+  canActivate(context) {
+    const [request, response] = context.getArgs();
+    response.header('X-RateLimit-Limit', '240').header('X-RateLimit-Remaining', '239');
+    return request.ip !== undefined;
+  },
+};
+
 /** Each gives its module's metadata, and `hitter(app)`: the function that fills a bucket ahead of the load. */
 const CONTENDERS = {
   none: async () => ({ providers: [asGuard(auth)] }),
+  [FLOOR]: async () => ({ providers: [floor, auth].map(asGuard) }),
   [OURS]: async (settings) => ({
     imports: [RateLimitModule.forRoot(ourOptions(settings))],
     providers: [asGuard(auth)],

@@ -11,6 +11,7 @@ import { ThrottlerStorageRedisService, ThrottlerStorageService } from './throttl
 export const OURS = 'nestjs-scoped-rate-limit';
 export const THROTTLER = '@nestjs/throttler';
 export const FLEXIBLE = 'rate-limiter-flexible';
+export const FLOOR = 'only `request.ip` and two headers';
 export const EXPRESS = 'express-rate-limit';
 
 /** The default options but for the limit and the window. */

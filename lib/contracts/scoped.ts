@@ -54,9 +54,15 @@ function detailOf(refusal: Refusal, message: string): object {
   }
   const { limit, windowMs } = refusal.decision;
   const scope = scopeOf(refusal.decision);
-  const detail = { code: 'rate_limit_exceeded', scope, limit_rpm: limit, retry_after_seconds: wait, message };
-  if (windowMs === 60_000) return detail;
-  return { ...detail, limit_rpm: (limit * 60_000) / windowMs, limit, window_seconds: windowMs / 1000 };
+  const limitRpm = (limit * 60_000) / windowMs;
+  const detail = {
+    code: 'rate_limit_exceeded',
+    scope,
+    limit_rpm: limitRpm,
+    retry_after_seconds: wait,
+    message,
+  };
+  return windowMs === 60_000 ? detail : Object.assign(detail, { limit, window_seconds: windowMs / 1000 });
 }
 
 /** The address's budget is the one to show, even when the token has less left. */

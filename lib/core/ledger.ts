@@ -1,6 +1,5 @@
 import { toDecision, type Decision } from './decision.js';
 import type { Signals } from './events.js';
-import type { Policy } from './policy.js';
 import type { GuardedStore, Outcome, PolicyHit } from './store.js';
 
 interface Charge {
@@ -19,22 +18,14 @@ export class Ledger {
     private readonly signals: Signals,
   ) {}
 
-  /** Those of `policies` that have not been asked about this request yet. */
-  unasked(policies: readonly Policy[]): readonly Policy[] {
-    for (const { hit } of this.charges) {
-      if (policies.includes(hit.budget)) policies = policies.filter((policy) => policy !== hit.budget);
-    }
-    return policies;
-  }
-
   /** Enters the store's answer to one stage, and reports it. Returns whether the request may go on. */
   record(hits: readonly PolicyHit[], outcomes: readonly (Outcome | undefined)[], route?: string): boolean {
     let allowed = true;
     for (let index = 0; index < hits.length; index++) {
       const hit = hits[index]!;
       const outcome = outcomes[index];
-      this.charges.push({ hit, receipt: outcome?.receipt });
       if (outcome === undefined) continue;
+      this.charges.push({ hit, receipt: outcome.receipt });
       const decision = toDecision(hit, outcome);
       report(this.signals, hit, outcome, route);
       if (hit.shadow) continue;

@@ -19,7 +19,12 @@ function tryStrangers(request: HttpRequest): { chosen: string | undefined; read:
     { get: (target, name): unknown => (read.add(name), Reflect.get(target, name)) },
   );
   const raw = { headers, socket: request.socket };
-  const trial = Object.create(request, { headers: { value: headers }, raw: { value: raw } }) as HttpRequest;
+  const members = {
+    ...Object.getOwnPropertyDescriptors(request),
+    headers: { value: headers },
+    raw: { value: raw },
+  };
+  const trial = Object.create(Reflect.getPrototypeOf(request), members) as HttpRequest;
   return { chosen: trial.ip, read };
 }
 
@@ -45,7 +50,8 @@ export class ClientAddress {
     if ((forwardedFor ?? headers.forwarded ?? headers['x-real-ip']) === undefined) return request.ip;
     const peer = request.socket.remoteAddress;
     const trust = this.peers.get(peer) ?? this.tryTrust(request, peer);
-    if (trust === 'other' || typeof forwardedFor !== 'string' || Object.hasOwn(request, 'ip')) return request.ip;
+    if (trust === 'other' || typeof forwardedFor !== 'string' || Object.hasOwn(request, 'ip'))
+      return request.ip;
 
     // With a single entry the framework has no choice, and it would parse the peer's address to find that out.
     const start = forwardedFor.lastIndexOf(',') + 1;

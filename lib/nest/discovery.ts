@@ -1,5 +1,11 @@
 import { RequestMethod, type Type, type VersioningOptions } from '@nestjs/common';
-import { METHOD_METADATA, MODULE_PATH, PATH_METADATA, ROUTE_ARGS_METADATA, VERSION_METADATA } from '@nestjs/common/constants.js';
+import {
+  METHOD_METADATA,
+  MODULE_PATH,
+  PATH_METADATA,
+  ROUTE_ARGS_METADATA,
+  VERSION_METADATA,
+} from '@nestjs/common/constants.js';
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import { MetadataScanner, type ApplicationConfig, type ModulesContainer } from '@nestjs/core';
 import { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
@@ -69,9 +75,14 @@ function httpHandlers(modules: ModulesContainer, config: ApplicationConfig): Han
           factory.create({ ...common, ctrlPath, methodPath }, requestMethod),
         ),
       );
-      const parameters = (Reflect.getMetadata(ROUTE_ARGS_METADATA, method.type, method.methodName) ?? {}) as object;
-      const takesResponse = Object.keys(parameters).some((key) => key.startsWith(`${RouteParamtypes.RESPONSE}:`));
-      return paths.length === 0 ? [] : { ...method, method: RequestMethod[requestMethod], paths, takesResponse };
+      const parameters = (Reflect.getMetadata(ROUTE_ARGS_METADATA, method.type, method.methodName) ??
+        {}) as object;
+      const takesResponse = Object.keys(parameters).some((key) =>
+        key.startsWith(`${RouteParamtypes.RESPONSE}:`),
+      );
+      return paths.length === 0
+        ? []
+        : { ...method, method: RequestMethod[requestMethod], paths, takesResponse };
     }),
   );
 }

@@ -9,27 +9,21 @@ import { Passage, PASSAGE, type PassageHolder, type Verdict } from './passage.js
 export class IpThrottleGuard implements CanActivate {
   constructor(@Inject(Engine) private readonly engine: Engine) {}
 
-  canActivate(context: ExecutionContext): Verdict {
+  canActivate(context: ExecutionContext & PassageHolder): Verdict {
+    if (context[PASSAGE] !== undefined) return true;
     const type = context.getType<string>();
-    if (type === 'http') {
-      const request = context.getArgByIndex<HttpRequest & PassageHolder>(0);
-      return this.enter(context, request, request, context.getArgByIndex(1));
-    }
+    if (type === 'http') return this.enter(context, context.getArgByIndex(0), context.getArgByIndex(1));
     const request = type === 'graphql' ? graphqlRequestOf(context) : undefined;
-    return request === undefined || this.enter(context, context as PassageHolder, request, request.res);
+    return request === undefined || this.enter(context, request, request.res);
   }
 
   private enter(
-    context: ExecutionContext,
-    holder: PassageHolder,
+    context: ExecutionContext & PassageHolder,
     request: HttpRequest,
-    response: HttpResponse | undefined,
+    response?: HttpResponse,
   ): Verdict {
     const route = this.engine.table.ofHandler(context.getClass(), context.getHandler(), request);
-    const passage = holder[PASSAGE];
-    if (route === undefined || route === passage?.route) return true;
-    if (passage !== undefined) passage.route = route;
-    if (route.exemption !== undefined) return true;
-    return (holder[PASSAGE] ??= new Passage(this.engine, route, request, response, true)).beforeAuth();
+    if (route === undefined || route.exemption !== undefined) return true;
+    return (context[PASSAGE] = new Passage(this.engine, route, request, response, true)).beforeAuth();
   }
 }

@@ -15,20 +15,33 @@ import type { Route } from './route-table.js';
 /** What a guard returns: true, or a rejection with the refusal. A pass is a promise only if it has to be. */
 export type Verdict = MaybePromise<true>;
 
+export const PASSAGE = Symbol('passage');
+
+/**
+ * The policies that have been asked about a request, in case one handler passes it on to another. Nothing more
+ * is kept on the request: requests tend to reach the old generation of the heap, with all that they hold.
+ */
+export const ASKED = Symbol('asked');
+
+export type MarkedRequest = HttpRequest & { [ASKED]?: readonly Policy[] };
+
 /** The way of one request, or of one GraphQL root field, through the two stages. */
 export class Passage implements Visit {
   private readonly ledger: Ledger;
+  /** What earlier handlers of this request have asked. */
+  private readonly askedBefore: readonly Policy[] | undefined;
   private exempt = false;
   private shown: HeaderValues | undefined;
 
   constructor(
     private readonly engine: Engine,
-    public route: Route,
-    readonly request: HttpRequest,
+    readonly route: Route,
+    readonly request: MarkedRequest,
     private readonly response: HttpResponse | undefined,
     readonly routed: boolean,
   ) {
     this.ledger = new Ledger(engine.store, engine.signals);
+    this.askedBefore = request[ASKED];
   }
 
   beforeAuth(): Verdict {
@@ -58,11 +71,12 @@ export class Passage implements Visit {
     }
   }
 
-  /** The hits of the policies that this request has not met yet: a handler may have passed it on to another. */
   private hitsOf(policies: readonly Policy[]): MaybePromise<PolicyHit[]> {
     const { enforcement } = this.engine.controls;
     if (enforcement === 'off') return [];
-    return this.engine.hitBuilder.build(this.ledger.unasked(policies), this, enforcement === 'shadow');
+    const { askedBefore } = this;
+    const unasked = askedBefore ? policies.filter((policy) => !askedBefore.includes(policy)) : policies;
+    return this.engine.hitBuilder.build(unasked, this, enforcement === 'shadow');
   }
 
   private charge(policies: readonly Policy[]): Verdict {
@@ -72,6 +86,10 @@ export class Passage implements Visit {
 
   private take(hits: readonly PolicyHit[]): Verdict {
     if (hits.length === 0) return true;
+    if (!this.isField) {
+      const asked = hits.map((hit) => hit.budget);
+      this.request[ASKED] = this.request[ASKED]?.concat(asked) ?? asked;
+    }
     let outcomes;
     try {
       outcomes = this.engine.store.take(hits);
@@ -177,10 +195,7 @@ export class Passage implements Visit {
   }
 }
 
-/** A registered symbol, so that the ESM and CommonJS builds of this package charge a request once between them. */
-export const PASSAGE = Symbol.for('nestjs-scoped-rate-limit:passage');
-
-/** What holds a passage between the guards: the request, or a GraphQL field's execution context. */
+/** The execution context, which Nest hands to each guard of a handler in turn. */
 export interface PassageHolder {
   [PASSAGE]?: Passage;
 }

@@ -10,9 +10,7 @@ export class TokenThrottleGuard implements CanActivate {
   /** @internal It is stored on handlers, which all apps in a process share, so it holds no app's state. */
   static readonly last = new TokenThrottleGuard();
 
-  canActivate(context: ExecutionContext): Verdict {
-    if (this !== TokenThrottleGuard.last) return true;
-    const holder = context.getType() === 'http' ? context.getArgByIndex<PassageHolder>(0) : context;
-    return (holder as PassageHolder)[PASSAGE]?.afterAuth() ?? true;
+  canActivate(context: ExecutionContext & PassageHolder): Verdict {
+    return this !== TokenThrottleGuard.last || (context[PASSAGE]?.afterAuth() ?? true);
   }
 }

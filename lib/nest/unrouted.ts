@@ -4,7 +4,7 @@ import type { HttpServer } from '@nestjs/common';
 import type { Engine } from './engine.js';
 import { declaredPathOf, type HttpRequest } from './http.js';
 import { expressRouteOf, screenUnrouted } from './nest-hooks.js';
-import { Passage, PASSAGE, type PassageHolder } from './passage.js';
+import { ASKED, Passage, type MarkedRequest } from './passage.js';
 import type { Route } from './route-table.js';
 
 const isPreflight = ({ method, headers }: HttpRequest): boolean =>
@@ -28,10 +28,10 @@ function routeOf({ table }: Engine, adapter: HttpServer, request: HttpRequest): 
 
 /** Runs the first stage for the requests that never reach a guard: unknown paths and unreadable bodies. */
 export function limitUnrouted(engine: Engine, adapter: HttpServer): void {
-  screenUnrouted(adapter, async (request: HttpRequest & PassageHolder, response) => {
-    if (request[PASSAGE] !== undefined || isPreflight(request)) return;
+  screenUnrouted(adapter, async (request: MarkedRequest, response) => {
+    if (request[ASKED] !== undefined || isPreflight(request)) return;
     const route = routeOf(engine, adapter, request);
     if (route.exemption !== undefined) return;
-    await (request[PASSAGE] = new Passage(engine, route, request, response, false)).beforeAuth();
+    await new Passage(engine, route, request, response, false).beforeAuth();
   });
 }

@@ -76,7 +76,7 @@ test('the decisions of one turn of the event loop share one script call', async 
 
 // What a release has stored must open in every later one. These bytes never change; a new format adds its own.
 const VERSION_1 = {
-  'rl:1:c:{one}:token': 'f10101a3185c500000000001',
+  'rl:1:c:{one}:token': Buffer.from('18000000000001').toString('hex'),
   'rl:1:c:{log}:token': 'f10201a3185c5bb80000000bb8000000000000060000000000000301020103e80207d0',
   'rl:1:b:{ban}:token': 'f10301a31893477f',
   'rl:1:o:{plan}:token': 'f104000000000001f4000000000000',

@@ -11,6 +11,8 @@ const code = (verdict: (typeof VERDICTS)[number]): number => VERDICTS.indexOf(ve
 const [HEADER, LOG_TAG, HEADER_SIZE] = ["'>I2I6I5I7I7BB'", 0xf102, 29];
 const [BAN, BAN_TAG, BAN_SIZE] = ["'>I2I6'", 0xf103, 8];
 const [OVERRIDE, OVERRIDE_TAG, OVERRIDE_SIZE] = ["'>I2I7I6'", 0xf104, 15];
+/** Spells `'>I<unitBytes>I<gapBytes>'` without turning a number into text, which is slow in Lua. */
+const ENTRY = 'char(62, 73, 48 + unitBytes, 73, 48 + gapBytes)';
 const MAX_WHOLE = Number.MAX_SAFE_INTEGER;
 
 /**
@@ -32,7 +34,7 @@ const MAX_WHOLE = Number.MAX_SAFE_INTEGER;
  * A log is passed around as its fields, since a table for each would be a third of the script's time.
  */
 export const SCRIPT = `
-local call, pack, unpackBytes, sub, ceil = redis.call, struct.pack, struct.unpack, string.sub, math.ceil
+local call, pack, unpackBytes, sub, char = redis.call, struct.pack, struct.unpack, string.sub, string.char
 local KEYS, args, time = KEYS, cjson.decode(ARGV[1]), call('TIME')
 local serverNow = time[1] * 1000 + math.floor(time[2] / 1000)
 -- The caller has stopped waiting and decided without us: running now would count its requests twice.
@@ -45,16 +47,11 @@ if args[2] > 0 then now, ttlSlack = args[2], 3600000 end
 local stored, written = call('MGET', unpack(KEYS)), {}
 
 -- Only SET, never DEL: a server that is out of memory or read-only then refuses the first write, and so all.
+local lastTtl, lastTtlText
 local function write(key, value, ttl)
+  if ttl ~= lastTtl then lastTtl, lastTtlText = ttl, string.format('%d', ttl + ttlSlack) end
   written[KEYS[key]] = value
-  call('SET', KEYS[key], value, 'PX', ttl + ttlSlack)
-end
-
-local formats = {}
-local function entryFormat(unitBytes, gapBytes)
-  local widths = unitBytes * 8 + gapBytes
-  formats[widths] = formats[widths] or string.format('>I%dI%d', unitBytes, gapBytes)
-  return formats[widths]
+  call('SET', KEYS[key], value, 'PX', lastTtlText)
 end
 
 -- The log in a value, less the entries that have left the window: its units, its oldest date, the date and
@@ -76,13 +73,13 @@ local function readLog(value, window)
   local expired = now - window
   if newest <= expired or units == 0 then return 0 end
   -- The server's clock has stepped back. Dates are relative to the newest, so this moves them all.
-  local moved = newest > now and newest > now + ceil(window / ${EXACT_UP_TO})
+  local moved = newest > now and newest > now + math.ceil(window / ${EXACT_UP_TO})
   if moved then newest = now end
 
   local oldest = newest - span
   while oldest <= expired and at <= size do
     local entryUnits, gap
-    entryUnits, gap, at = unpackBytes(entryFormat(unitBytes, gapBytes), value, at)
+    entryUnits, gap, at = unpackBytes(${ENTRY}, value, at)
     used, oldest = used - entryUnits, oldest + gap
   end
   if at > size or used < units or oldest > newest then used, oldest, at = units, newest, size + 1 end
@@ -103,7 +100,7 @@ local function rebuild(key, value, window, date, change)
   local dates, counts = {}, {}
   repeat
     local last, units, gap = at > #value, newestUnits, 0
-    if last then entryDate = newest else units, gap, at = unpackBytes(entryFormat(unitBytes, gapBytes), value, at) end
+    if last then entryDate = newest else units, gap, at = unpackBytes(${ENTRY}, value, at) end
     if entryDate == date then units = units + change end
     if units > 0 then dates[#dates + 1], counts[#counts + 1] = entryDate, units end
     entryDate = math.min(entryDate + gap, newest)
@@ -118,7 +115,7 @@ local function rebuild(key, value, window, date, change)
   end
   local entries = {}
   for i = 1, #dates - 1 do
-    entries[i], used = pack(entryFormat(unitBytes, gapBytes), counts[i], dates[i + 1] - dates[i]), used + counts[i]
+    entries[i], used = pack(${ENTRY}, counts[i], dates[i + 1] - dates[i]), used + counts[i]
   end
   writeLog(key, window, used, dates[1], dates[#dates], counts[#counts], unitBytes, gapBytes, table.concat(entries), '')
 end
@@ -127,7 +124,7 @@ end
 local function dateToFree(units, value, date, newest, at, unitBytes, gapBytes)
   while at <= #value do
     local entryUnits, gap
-    entryUnits, gap, at = unpackBytes(entryFormat(unitBytes, gapBytes), value, at)
+    entryUnits, gap, at = unpackBytes(${ENTRY}, value, at)
     if entryUnits >= units then return date < newest and date or newest end
     units, date = units - entryUnits, date + gap
   end
@@ -143,8 +140,8 @@ local function charge(key, limit, cost, window, spending)
   if excess <= 0 and spending then
     local date = now
     if limit > ${EXACT_UP_TO} then
-      local slot = ceil(window / ${EXACT_UP_TO})
-      date = ceil(now / slot) * slot
+      local slot = math.ceil(window / ${EXACT_UP_TO})
+      date = math.ceil(now / slot) * slot
     end
     if used == 0 then
       oldest = date
@@ -153,7 +150,7 @@ local function charge(key, limit, cost, window, spending)
       date = newest
       writeLog(key, window, used + cost, oldest, date, units + cost, unitBytes, gapBytes, sub(value, at), '')
     elseif units < 256 ^ unitBytes and date - newest < 256 ^ gapBytes then
-      local closed = pack(entryFormat(unitBytes, gapBytes), units, date - newest)
+      local closed = pack(${ENTRY}, units, date - newest)
       writeLog(key, window, used + cost, oldest, date, cost, unitBytes, gapBytes, sub(value, at), closed)
     else
       rebuild(key, value, window, date, cost)
