@@ -47,11 +47,10 @@ export function withIetfFields(contract: Contract, options: IetfFieldsOptions = 
     refuse: (refusal) => contract.refuse(refusal),
     headers(decisions) {
       const items = decisions.map(itemsOf);
-      return {
-        ...contract.headers(decisions),
+      return Object.assign({}, contract.headers(decisions), {
         'RateLimit-Policy': serializeList(items.map(([policy]) => policy)),
         RateLimit: serializeList(items.map(([, state]) => state)),
-      };
+      });
     },
     openApi: {
       body: contract.openApi?.body ?? { type: 'object' },

@@ -17,7 +17,7 @@ function retryAfter(waitMs: number, random: number): number {
 function respond(contract: Contract, refusal: Refusal): RefusalResponse {
   const { body, headers } = contract.refuse(refusal);
   const always = { 'Retry-After': String(refusal.retryAfterSeconds), 'Cache-Control': 'no-store' };
-  return { refusal, body, headers: headers === undefined ? always : { ...headers, ...always } };
+  return { refusal, body, headers: headers === undefined ? always : Object.assign({}, headers, always) };
 }
 
 /** The 429 for `decisions`, of which at least one is violated. */

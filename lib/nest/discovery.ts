@@ -82,7 +82,7 @@ function httpHandlers(modules: ModulesContainer, config: ApplicationConfig): Han
       );
       return paths.length === 0
         ? []
-        : { ...method, method: RequestMethod[requestMethod], paths, takesResponse };
+        : { method: RequestMethod[requestMethod], paths, takesResponse, ...method };
     }),
   );
 }
@@ -106,7 +106,7 @@ function graphqlHandlers(modules: ModulesContainer, config: ApplicationConfig): 
     const root = read<string>('graphql:resolver_type', callback);
     if (root !== 'Query' && root !== 'Mutation') return [];
     const field = `${root}.${read<string>('graphql:resolver_name', callback) ?? method.methodName}`;
-    return { ...method, method: 'POST', paths, field };
+    return { method: 'POST', paths, field, ...method };
   });
 }
 

@@ -2,8 +2,11 @@ import { Catch, type ArgumentsHost, type ExceptionFilter } from '@nestjs/common'
 import { rawOf, type HttpResponse } from './http.js';
 import { RateLimitException } from './rate-limit.exception.js';
 
+const JSON_TYPE = 'application/json; charset=utf-8';
+
 interface Reply extends HttpResponse {
-  status(code: number): { send(body: unknown): unknown };
+  /** Missing in a middleware on Fastify, which has only Node's response. */
+  status?(code: number): { send(body: unknown): unknown };
 }
 
 /** Sends a refusal as its contract wrote it. The module registers it for the whole app. */
@@ -18,10 +21,16 @@ export class RateLimitExceptionFilter implements ExceptionFilter {
 
     const response = host.getArgByIndex<Reply>(1);
     if (rawOf(response).headersSent) return undefined;
-    // One that `RateLimiter` threw inside a handler has not been through a guard.
-    response.header('Content-Type', 'application/json; charset=utf-8');
-    for (const name in exception.headers) response.header(name, exception.headers[name]!);
-    response.status(exception.getStatus()).send(exception.getResponse());
+    // One that `RateLimiter` threw has not been through a guard, which would have set the headers.
+    const { headers } = exception;
+    if (response.status === undefined) {
+      const raw = rawOf(response).writeHead(exception.getStatus(), { 'Content-Type': JSON_TYPE, ...headers });
+      raw.end(JSON.stringify(exception.getResponse()));
+    } else {
+      response.header('Content-Type', JSON_TYPE);
+      for (const name in headers) response.header(name, headers[name]!);
+      response.status(exception.getStatus()).send(exception.getResponse());
+    }
     return undefined;
   }
 }

@@ -68,7 +68,7 @@ export class RouteTable {
   /** A stand-in for a request that no handler takes. All of those are one route, whatever their paths. */
   unknown(method: string, path: string): Route {
     const plan = this.planner.plan({ method, path, declared: false }, []);
-    return { ...plan, name: 'unknown', method, path, identity: 'unknown', handler: undefined };
+    return { name: 'unknown', method, path, identity: 'unknown', handler: undefined, ...plan };
   }
 
   /** The route as a person names it: `'POST /v1/auth/login'`, `'Mutation.login'`, or a path with one method. */
@@ -110,7 +110,8 @@ export class RouteTable {
       const endpoint = { method, path, declared: true };
       this.endpoints.push(endpoint);
       const name = field ?? `${method} ${path}`;
-      return { ...this.planner.plan(endpoint, places), name, method, path, identity, handler };
+      // V8 gives each object that begins with a spread a shape of its own, which would slow every request.
+      return { name, method, path, identity, handler, ...this.planner.plan(endpoint, places) };
     };
 
     const routes = paths.flatMap((path) => {

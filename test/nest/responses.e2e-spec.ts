@@ -1,7 +1,8 @@
 import { describe, expect, test } from '@jest/globals';
-import { Catch, Controller, Get, HttpException, Res } from '@nestjs/common';
-import { ietfContract, RateLimitException } from 'nestjs-scoped-rate-limit';
-import { ADAPTERS, startApp } from '../support/app.js';
+import { Catch, Controller, Get, HttpException, Res, Sse } from '@nestjs/common';
+import { ietfContract, RateLimitException, RateLimitModule } from 'nestjs-scoped-rate-limit';
+import { of } from 'rxjs';
+import { ADAPTERS, moduleOf, startApp } from '../support/app.js';
 import { authenticated, budgetOf, controllerOf, ipLimit } from '../support/controllers.js';
 import { repeat, statuses } from '../support/http.js';
 import { useStores } from '../support/stores.js';
@@ -12,6 +13,9 @@ const stores = useStores();
 class Awkward {
   @Get('broken') broken() {
     throw new Error('broken');
+  }
+  @Sse('events') events() {
+    return of({ data: 'a' });
   }
   @Get('res') res(@Res() response) {
     response.status(200).send('sent');
@@ -126,6 +130,43 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
         );
       }
     });
+  });
+
+  test('the 503 of a consume() in a handler or a middleware is sent as the contract has it', async () => {
+    const down = () => ({ take: () => Promise.reject(new Error('down')), close() {} });
+    const options = {
+      ...ipLimit(1, { routes: { include: [] } }),
+      store: down,
+      onStoreFailure: 'reject',
+      contract: ietfContract(),
+    };
+    const consume = () => started.limiter.consume('ip', '::1');
+    @Controller()
+    class Consumer {
+      @Get('handler') handler() {
+        return consume();
+      }
+    }
+    const module = moduleOf({
+      imports: [RateLimitModule.forRoot(options)],
+      controllers: [Consumer, ...controllers],
+    });
+    module.prototype.configure = (routes) => routes.apply(consume).forRoutes('a');
+    const started = await startApp({ adapter, module });
+    for (const path of ['/handler', '/a']) {
+      expect(await started.get(path)).toMatchObject({
+        status: 503,
+        headers: {
+          'retry-after': expect.any(String),
+          'content-type': expect.stringContaining('problem+json'),
+        },
+        body: { title: 'Temporary Reduced Capacity' },
+      });
+    }
+  });
+
+  test('a stream of server-sent events has the headers', async () => {
+    expect(budgetOf(await (await startApp({ adapter, controllers })).get('/events'))).toBe('119/120');
   });
 
   test("a contract of the app's own writes the headers and the body", async () => {

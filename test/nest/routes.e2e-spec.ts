@@ -1,8 +1,8 @@
 import { describe, expect, test } from '@jest/globals';
-import { Controller, Get, Next, Version, VersioningType } from '@nestjs/common';
+import { Controller, Get, Next, UseGuards, Version, VersioningType } from '@nestjs/common';
 import { RouterModule } from '@nestjs/core';
 import { memoryStore, RateLimit, RateLimitCost, SkipRateLimit } from 'nestjs-scoped-rate-limit';
-import { ADAPTERS, moduleOf, startApp } from '../support/app.js';
+import { ADAPTERS, AuthGuard, moduleOf, startApp } from '../support/app.js';
 import { authenticated, budgetOf, controllerOf, ipLimit } from '../support/controllers.js';
 import { statuses } from '../support/http.js';
 
@@ -233,9 +233,12 @@ test('a request that one Express handler passes to the next spends each budget o
       next();
     }
     @Get('shared') shared() {}
+    @Get('private') @UseGuards(AuthGuard) private() {}
     @Get('own') @RateLimit(1) own() {}
   }
-  const { get } = await startApp({ controllers: [Chain] });
+  const { get, limiter } = await startApp({ controllers: [Chain] });
   expect([budgetOf(await get('/shared')), budgetOf(await get('/nowhere'))]).toEqual(['119/120', '118/120']);
   expect(await statuses(2, () => get('/own'))).toEqual([200, 429]);
+  await get('/private', { token: 'ok-a' });
+  expect((await limiter.inspect('token', 'a')).remaining).toBe(119);
 });

@@ -39,6 +39,30 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       },
     );
 
+    test('with every hop trusted, a caller who connects from the internet cannot name one', async () => {
+      const setup = (app) =>
+        app
+          .getHttpServer()
+          .on('connection', (socket) => Object.defineProperty(socket, 'remoteAddress', { value: '9.9.9.9' }));
+      const { get } = await startApp({
+        adapter,
+        trustProxy: true,
+        controllers: open,
+        options: ipLimit(2),
+        setup,
+      });
+      expect(await statuses(3, (n) => get('/a', forwarded(`8.8.8.${n}`)))).toEqual([200, 200, 429]);
+    });
+
+    test('is believed only from the trusted peer, whichever peer came first', async () => {
+      const { get } = await start('127.0.0.1');
+      await get('/a', forwarded('203.0.113.1'));
+      expect(await statuses(3, (n) => get('/a', { from: '127.0.0.2', ...forwarded(`9.9.9.${n}`) }))).toEqual([
+        200, 200, 429,
+      ]);
+      expect(await statuses(3, (n) => get('/a', forwarded(`9.9.9.${n}`)))).toEqual([200, 200, 200]);
+    });
+
     test('behind two trusted proxies it is the one before them', async () => {
       const { get, limiter } = await start('127.0.0.1,10.0.0.0/8');
       await get('/a', forwarded('9.9.9.9, 203.0.113.1, 10.0.0.1'));
@@ -198,4 +222,31 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       expect(await keys()).toHaveLength(15);
     });
   });
+});
+
+test.each([
+  [
+    'a getter',
+    (app) => {
+      const { request } = app.getHttpAdapter().getInstance();
+      const get = function () {
+        return this.headers['x-client'] ?? this.ips[0];
+      };
+      Object.defineProperty(request, 'ip', { get });
+    },
+  ],
+  [
+    'a middleware',
+    (app) =>
+      app.use((request, _response, next) => {
+        if (request.headers['x-client'])
+          Object.defineProperty(request, 'ip', { value: request.headers['x-client'] });
+        next();
+      }),
+  ],
+])('an app that replaces request.ip with %s is counted by its own value', async (_name, setup) => {
+  const { get } = await startApp({ trustProxy: '127.0.0.1', controllers: open, options: ipLimit(2), setup });
+  await get('/a', forwarded('203.0.113.1'));
+  const headers = (n) => ({ 'x-forwarded-for': `9.9.9.${n}`, 'x-client': '203.0.113.2' });
+  expect(await statuses(3, (n) => get('/a', { headers: headers(n) }))).toEqual([200, 200, 429]);
 });

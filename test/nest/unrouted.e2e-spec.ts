@@ -111,3 +111,8 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect(await statuses(4, (n) => get(n % 2 ? '/api/nowhere' : '/wp-admin'))).toEqual([404, 404, 429, 429]);
   });
 });
+
+test('on Express, a path that is not valid percent-encoding spends the budget', async () => {
+  const { post } = await startApp({ controllers, options: ipLimit(1) });
+  expect(await statuses(2, () => post('/v1/orders/%E0%A4%A'))).toEqual([400, 429]);
+});

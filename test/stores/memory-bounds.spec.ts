@@ -90,7 +90,7 @@ test('idle buckets are freed in small steps on one timer, which then stops', () 
   while (store.size > 1) {
     const before = store.size;
     jest.advanceTimersToNextTimer();
-    expect(before - store.size).toBeLessThanOrEqual(1000);
+    expect(before - store.size).toBeLessThanOrEqual(500);
   }
   expect(take(ip, 'recent').remaining).toBe(3);
   clock.advance(60_000);

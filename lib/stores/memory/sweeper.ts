@@ -1,6 +1,6 @@
 const INTERVAL_MS = 1000;
-/** The buckets that one step looks at: about a millisecond of work. */
-const STEP = 1000;
+/** The buckets that one step looks at: under a millisecond of work. */
+const STEP = 500;
 /** When nothing is idle, a whole round takes this many intervals. */
 const INTERVALS_PER_ROUND = 20;
 

@@ -48,7 +48,7 @@ export class Batcher {
       const last = args.length;
       args[0] = String(last - 1);
 
-      const deadline = performance.now() + this.timeoutMs;
+      let deadline = performance.now() + this.timeoutMs;
       while (this.connection.isSwitching && performance.now() < deadline) {
         await new Promise((resolve) => setTimeout(resolve, SWITCH_POLL_MS));
       }
@@ -58,6 +58,8 @@ export class Batcher {
         const notAfter = Math.max(0, Math.ceil(deadline + this.offsetMs));
         args[last] = `[${notAfter},${this.clock.heldMs ?? 0},${numbers}]`;
         const reply = await this.connection.ready.rateLimit(args);
+        // The very first call only reads the clock, often while the rest of the app is busy starting.
+        if (this.offsetMs === -Infinity) deadline = performance.now() + this.timeoutMs;
         this.readClock(reply[0]!, sentAt);
         if (reply[1] === 1) return void batch.reduce((at, operation) => operation.receive(reply, at), 2);
       }
