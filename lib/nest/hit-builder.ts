@@ -62,7 +62,7 @@ export class HitBuilder {
   ): MaybePromise<PolicyHit> | undefined {
     const subject = this.subjects.ofRequest(budget, request);
     if (subject === undefined) return undefined;
-    const partition = partitionOf(budget, route, request.params);
+    const partition = partitionOf(budget, route, request);
     if (typeof budget.limit === 'number' && typeof route.cost === 'number') {
       return { budget, subject, partition, limit: budget.limit, cost: route.cost, shadow };
     }

@@ -21,6 +21,8 @@ export interface HttpRequest {
 export interface HttpResponse {
   header(name: string, value: string): unknown;
   getHeader(name: string): number | string | string[] | undefined;
+  /** Express. */
+  readonly locals?: object;
   /** Fastify. An Express response is Node's own. */
   readonly raw?: ServerResponse;
 }
@@ -32,6 +34,16 @@ export const rawOf = (response: HttpResponse): ServerResponse =>
 export function declaredPathOf(request: HttpRequest): string | undefined {
   const path = request.routeOptions?.url ?? request.route?.path;
   return typeof path === 'string' ? path : undefined;
+}
+
+/** Fastify sends its own list of headers faster than Node's, but not if the handler `writesRaw`, to Node's response. */
+export function setHeaders(response: HttpResponse, headers: HeaderValues, writesRaw = false): void {
+  const raw = rawOf(response);
+  const direct = writesRaw || raw === (response as object);
+  for (const name in headers) {
+    if (direct) raw.setHeader(name, headers[name]!);
+    else response.header(name, headers[name]!);
+  }
 }
 
 /** Lets a page on another origin read these headers, if the app's CORS set-up lets it read the response. */

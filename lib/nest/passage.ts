@@ -8,7 +8,7 @@ import { StoreUnavailableError, type MaybePromise, type Outcome, type PolicyHit 
 import { RateLimitConfigError } from '../core/validation.js';
 import type { Engine } from './engine.js';
 import type { Visit } from './hit-builder.js';
-import { exposeHeaders, rawOf, whenOver, type HttpRequest, type HttpResponse } from './http.js';
+import { exposeHeaders, rawOf, setHeaders, whenOver, type HttpRequest, type HttpResponse } from './http.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import type { Route } from './route-table.js';
 
@@ -23,11 +23,24 @@ export const PASSAGE = Symbol('passage');
  */
 export const ASKED = Symbol('asked');
 
-export type MarkedRequest = HttpRequest & { [ASKED]?: readonly Policy[] };
+interface Marked {
+  [ASKED]?: readonly Policy[];
+}
+
+/** Where `ASKED` is kept. Each Express request has a shape of its own, so a new property on one is slow. */
+export const marksOf = (request: HttpRequest, response: HttpResponse): Marked =>
+  response.locals ?? (request as object);
+
+function isSame(headers: HeaderValues, shown: HeaderValues | undefined): boolean {
+  for (const name in headers) if (headers[name] !== shown?.[name]) return false;
+  return true;
+}
 
 /** The way of one request, or of one GraphQL root field, through the two stages. */
 export class Passage implements Visit {
   private readonly ledger: Ledger;
+  /** Undefined for a GraphQL field, each of which is charged. */
+  private readonly marks: Marked | undefined;
   /** What earlier handlers of this request have asked. */
   private readonly askedBefore: readonly Policy[] | undefined;
   private exempt = false;
@@ -36,12 +49,13 @@ export class Passage implements Visit {
   constructor(
     private readonly engine: Engine,
     readonly route: Route,
-    readonly request: MarkedRequest,
+    readonly request: HttpRequest,
     private readonly response: HttpResponse | undefined,
     readonly routed: boolean,
   ) {
     this.ledger = new Ledger(engine.store, engine.signals);
-    this.askedBefore = request[ASKED];
+    this.marks = response === undefined || this.isField ? undefined : marksOf(request, response);
+    this.askedBefore = this.marks?.[ASKED];
   }
 
   beforeAuth(): Verdict {
@@ -86,9 +100,10 @@ export class Passage implements Visit {
 
   private take(hits: readonly PolicyHit[]): Verdict {
     if (hits.length === 0) return true;
-    if (!this.isField) {
+    const { marks } = this;
+    if (marks !== undefined) {
       const asked = hits.map((hit) => hit.budget);
-      this.request[ASKED] = this.request[ASKED]?.concat(asked) ?? asked;
+      marks[ASKED] = marks[ASKED]?.concat(asked) ?? asked;
     }
     let outcomes;
     try {
@@ -170,18 +185,12 @@ export class Passage implements Visit {
   }
 
   private showBudgets(decisions: readonly Decision[]): void {
-    const response = this.openResponse;
-    if (response === undefined || decisions.length === 0) return;
+    if (decisions.length === 0) return;
     const headers = this.engine.settings.contract.headers(decisions);
-    // Fastify sends its own list of headers faster than Node's, but not if a handler writes to Node's response.
-    const raw = response.raw === undefined || this.route.handler?.takesResponse ? rawOf(response) : undefined;
-    for (const name in headers) {
-      const value = headers[name]!;
-      if (value === this.shown?.[name]) continue;
-      if (raw === undefined) response.header(name, value);
-      else raw.setHeader(name, value);
-    }
+    const response = isSame(headers, this.shown) ? undefined : this.openResponse;
+    if (response === undefined) return;
     this.shown = headers;
+    setHeaders(response, headers, this.route.handler?.takesResponse);
     exposeHeaders(this.request, response, headers);
   }
 

@@ -21,16 +21,17 @@ export class RateLimitExceptionFilter implements ExceptionFilter {
 
     const response = host.getArgByIndex<Reply>(1);
     if (rawOf(response).headersSent) return undefined;
-    // One that `RateLimiter` threw has not been through a guard, which would have set the headers.
     const { headers } = exception;
     if (response.status === undefined) {
       const raw = rawOf(response).writeHead(exception.getStatus(), { 'Content-Type': JSON_TYPE, ...headers });
-      raw.end(JSON.stringify(exception.getResponse()));
-    } else {
+      return void raw.end(JSON.stringify(exception.getResponse()));
+    }
+    // A guard has set the headers, unless it was `RateLimiter` that threw.
+    if (response.getHeader('retry-after') === undefined) {
       response.header('Content-Type', JSON_TYPE);
       for (const name in headers) response.header(name, headers[name]!);
-      response.status(exception.getStatus()).send(exception.getResponse());
     }
+    response.status(exception.getStatus()).send(exception.getResponse());
     return undefined;
   }
 }

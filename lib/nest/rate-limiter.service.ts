@@ -188,7 +188,7 @@ export class RateLimiter {
       found !== undefined &&
       (budget.per === 'route' || params !== undefined || !found.path.includes(':'))
     ) {
-      return partitionOf(budget, found, params);
+      return partitionOf(budget, found, { params });
     }
     const needs = budget.per === 'url' ? '{ route, params }' : '{ route }';
     throw new RateLimitConfigError(

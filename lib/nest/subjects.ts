@@ -33,9 +33,10 @@ function textOf(id: unknown, source: string): string | null | undefined {
 export function partitionOf(
   { per }: Policy,
   { identity, handler }: Route,
-  params: HttpRequest['params'],
+  request: Pick<HttpRequest, 'params'>,
 ): string {
   if (per === 'subject') return '';
+  const { params } = request;
   const names = per === 'url' && handler !== undefined ? Object.keys(params ?? {}).sort() : [];
   // Express gives a wildcard's value as a list of segments, and Fastify as a text.
   const values = names.map((name) => [params![name]].flat().join('/').toLowerCase().replace(/\/$/, ''));

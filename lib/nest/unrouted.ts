@@ -4,7 +4,7 @@ import type { HttpServer } from '@nestjs/common';
 import type { Engine } from './engine.js';
 import { declaredPathOf, type HttpRequest } from './http.js';
 import { expressRouteOf, screenUnrouted } from './nest-hooks.js';
-import { ASKED, Passage, type MarkedRequest } from './passage.js';
+import { ASKED, marksOf, Passage } from './passage.js';
 import type { Route } from './route-table.js';
 
 const isPreflight = ({ method, headers }: HttpRequest): boolean =>
@@ -28,8 +28,8 @@ function routeOf({ table }: Engine, adapter: HttpServer, request: HttpRequest): 
 
 /** Runs the first stage for the requests that never reach a guard: unknown paths and unreadable bodies. */
 export function limitUnrouted(engine: Engine, adapter: HttpServer): void {
-  screenUnrouted(adapter, async (request: MarkedRequest, response) => {
-    if (request[ASKED] !== undefined || isPreflight(request)) return;
+  screenUnrouted(adapter, async (request, response) => {
+    if (marksOf(request, response)[ASKED] !== undefined || isPreflight(request)) return;
     const route = routeOf(engine, adapter, request);
     if (route.exemption !== undefined) return;
     await new Passage(engine, route, request, response, false).beforeAuth();
