@@ -6,11 +6,14 @@ import { runScript } from '../support/child.js';
 const ip = { id: 'ip', name: 'ip', windowMs: 60_000, stage: 'before-auth' };
 const token = { id: 'token', name: 'token', windowMs: 60_000, stage: 'after-auth' };
 
+const opened = [];
+
 function open(maxKeys) {
   const clock = new Clock();
   clock.advance(0);
   const evicted = [];
   const store = memoryStore({ maxKeys })({ clock, evicted: ({ name }) => evicted.push(name) });
+  opened.push(store);
   const take = (budget, subject, limit = 5) =>
     store.take([{ budget, subject, partition: '', limit, cost: 1, shadow: false }])[0];
   const flood = (budget, count, limit) => {
@@ -19,7 +22,10 @@ function open(maxKeys) {
   return { store, clock, evicted, take, flood };
 }
 
-afterEach(() => void jest.useRealTimers());
+afterEach(() => {
+  opened.splice(0).forEach((store) => store.close());
+  jest.useRealTimers();
+});
 
 describe('at its cap', () => {
   test('the store keeps no more, reports what it drops, and still limits a newcomer', () => {
