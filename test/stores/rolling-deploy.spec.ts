@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { redisStore } from 'nestjs-scoped-rate-limit';
@@ -6,36 +5,11 @@ import { onTestEnd } from '../faults/support/cleanup.js';
 import { until } from '../support/http.js';
 import { useRedis } from '../support/redis.js';
 import { ReferenceModel } from './reference-model.js';
+import { releasedStore } from './release-0.1.js';
 import { hitOf, openGuarded } from './support.js';
 
 const redis = useRedis();
 const open = () => openGuarded(redisStore(redis.url, { timeoutMs: 5000 }));
-
-/** What a process of release 0.1 sends to Redis, and makes of the replies. */
-function releasedStore(client, clock) {
-  client.defineCommand('released', {
-    lua: readFileSync(new URL('fixtures/release-0.1.lua', import.meta.url), 'utf8'),
-  });
-  const keyOf = (kind, { subject, budget }) => `rl:1:${kind}:{${subject}}:${budget.id}`;
-  const run = (keys, numbers) =>
-    client.released(keys.length, ...keys, JSON.stringify([9e15, clock.heldMs, ...numbers]));
-  return {
-    async take([hit]) {
-      const { windowMs, ban } = hit.budget;
-      const keys = ['c', 'o', 'b'].map((kind) => keyOf(kind, hit));
-      const reply = (
-        await run(keys, [1, 1, hit.limit, hit.cost, windowMs, 0, ban.afterRefusals, ban.forMs])
-      ).slice(2);
-      const [code, limit, retryAfterMs, remaining, resetMs, date] =
-        reply[0] < 0 ? reply : [-1, hit.limit, 0, ...reply];
-      const verdict = ['admitted', 'refused', 'newly-banned', 'banned'][-1 - code];
-      return [{ verdict, limit, remaining, retryAfterMs, resetMs, receipt: date || undefined }];
-    },
-    refund: (hit, date) => run([keyOf('c', hit)], [3, hit.budget.windowMs, hit.cost, date]),
-    override: (budget, subject, { limit, expiresInMs }) =>
-      run([keyOf('o', { budget, subject })], [4, limit, expiresInMs]),
-  };
-}
 
 test.each([
   [5, 1000, 1],

@@ -1,4 +1,5 @@
 import { EXACT_UP_TO } from '../memory/sliding-log.js';
+import { MAX_ENTRIES } from './log-pages.lua.js';
 import { ENTRY, HEADER_SIZE, LOG_VALUE, MAX_WHOLE } from './log-value.lua.js';
 import { QUOTA } from './quota.lua.js';
 import { SLIDING_LOG } from './sliding-log.lua.js';
@@ -118,10 +119,13 @@ local function chargePlainly(key, limit, cost, window, spending)
     return limit - cost, date - expired, date
   end
 
+  if #value >= ${HEADER_SIZE} + ${MAX_ENTRIES} * (unitBytes + gapBytes) then return end
   while oldest <= expired do
     if at > #value or at > ${HEADER_SIZE} + 16 then return end
     local spent, gap
     spent, gap, at = unpackBytes(${ENTRY}, value, at)
+    -- An entry without units may be the mark of a page.
+    if spent == 0 or string.byte(value, at + unitBytes - 1) == 0 then return end
     used, oldest = used - spent, oldest + gap
   end
   if used + cost > limit or used < units or oldest > newest or newest > date then return end
@@ -216,6 +220,8 @@ local function emptyBucket(counterKey, resetKey, window, meter)
     return delete(counterKey)
   end
   write(KEYS[resetKey], pack(${RESET}, ${RESET_TAG}, stamp), window + math.ceil(window / ${EXACT_UP_TO}))
+  Log = Log or defineLog()
+  Log.discard(counterKey, window)
   delete(counterKey)
 end
 
