@@ -1,4 +1,4 @@
-import { ENTRY, HEADER_SIZE } from './log-value.lua.js';
+import { ENTRY, HEADER_SIZE, logValue, READ_HEADER } from './log-value.lua.js';
 
 export const NEVER = '1e300';
 /** A search reads this many entries one by one, and then so many at a time. */
@@ -39,7 +39,8 @@ end
 
 -- Opens a value as it is, with the entries that have left the window.
 local function load(name, value, window)
-  local used, oldest, newest, units, unitBytes, gapBytes = readHeader(name, value, window)
+  value = value or ''
+  ${READ_HEADER}
   local log = {
     name = name, window = window, used = used, oldest = oldest, newest = newest, units = units,
     value = value, from = ${HEADER_SIZE + 1}, to = ${HEADER_SIZE}, tail = '', size = 0, format = '', changed = false,
@@ -48,10 +49,14 @@ local function load(name, value, window)
   if used == 0 then
     empty(log)
   else
-    if #value > log.to then log.to = #value end
+    if length > log.to then log.to = length end
     setWidths(log, unitBytes, gapBytes)
   end
   return log
+end
+
+local function writeLog(name, window, used, oldest, newest, units, unitBytes, gapBytes, entries, moreEntries)
+  write(name, ${logValue('entries .. moreEntries')}, newest + window - now)
 end
 
 local function countOf(log)

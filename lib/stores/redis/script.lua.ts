@@ -1,6 +1,6 @@
 import { EXACT_UP_TO } from '../memory/sliding-log.js';
-import { MAX_ENTRIES } from './log-pages.lua.js';
-import { ENTRY, HEADER_SIZE, LOG_VALUE, MAX_WHOLE } from './log-value.lua.js';
+import { MAX_WHOLE, WRITE } from './log-value.lua.js';
+import { PLAIN_HIT, SLOT_END } from './plain-hit.lua.js';
 import { QUOTA } from './quota.lua.js';
 import { SLIDING_LOG } from './sliding-log.lua.js';
 import { SLOTS } from './slots.lua.js';
@@ -29,12 +29,6 @@ const code = (verdict: (typeof VERDICTS)[number]): number => VERDICTS.indexOf(ve
 
 /** The arguments of each hit, in a stage of sliding logs and in any other. */
 export const [LOG_HIT_ARGS, METER_HIT_ARGS] = [7, 9];
-/** A value that is longer is worth keeping open, if a batch comes back to it. */
-const SHORT_LOG_BYTES = 256;
-
-const SLOT = `math.ceil(window / ${EXACT_UP_TO})`;
-/** The date of a hit under a limit too high to be exact. */
-const SLOT_END = `math.ceil(now / ${SLOT}) * ${SLOT}`;
 
 // The layouts of the stored values other than logs.
 const [BAN, BAN_TAG, BAN_SIZE] = ["'>I2I6'", 0xf103, 8];
@@ -74,7 +68,7 @@ export const SCRIPT = `
 local call, pack, unpackBytes, sub, char = redis.call, struct.pack, struct.unpack, string.sub, string.char
 local KEYS, args, time = KEYS, cjson.decode(ARGV[1]), call('TIME')
 local stamp = time[1] * 1000000 + time[2]
-local now, ttlSlack = math.floor(stamp / 1000), 0
+local now, ttlSlack = (stamp - stamp % 1000) / 1000, 0
 -- The caller has stopped waiting and decided without us: running now would count its requests twice.
 if now > args[1] then return { stamp, 0 } end
 if args[2] > 0 then now, ttlSlack = args[2], 3600000 end
@@ -95,56 +89,7 @@ else
 end
 
 -- The first write is always a SET: a server that is out of memory or read-only then refuses it, and so all.
-local lastTtl, lastTtlText
-local function write(name, value, ttl)
-  if ttl ~= lastTtl then lastTtl, lastTtlText = ttl, string.format('%d', ttl + ttlSlack) end
-  written[name] = value
-  call('SET', name, value, 'PX', lastTtlText)
-end
-${LOG_VALUE}
--- What 'charge' does for most hits, straight on the value: the hit fits, and at most a few entries have left.
--- Returns nothing for any other.
-local function chargePlainly(key, limit, cost, window, spending)
-  local name = KEYS[key]
-  local value = written[name] or stored[key] or ''
-  if cost == 0 or hasRepeats and #value > ${SHORT_LOG_BYTES} then return end
-  local used, oldest, newest, units, unitBytes, gapBytes = readHeader(name, value, window)
-  local date = now
-  if limit > ${EXACT_UP_TO} then date = ${SLOT_END} end
-  local expired, at = now - window, ${HEADER_SIZE + 1}
-  if used == 0 or newest <= expired then
-    if cost > limit then return end
-    if not spending then return limit, window, 0 end
-    writeLog(name, window, cost, date, date, cost, 1, 1, '', '')
-    return limit - cost, date - expired, date
-  end
-
-  if #value >= ${HEADER_SIZE} + ${MAX_ENTRIES} * (unitBytes + gapBytes) then return end
-  while oldest <= expired do
-    if at > #value or at > ${HEADER_SIZE} + 16 then return end
-    local spent, gap
-    spent, gap, at = unpackBytes(${ENTRY}, value, at)
-    -- An entry without units may be the mark of a page.
-    if spent == 0 or string.byte(value, at + unitBytes - 1) == 0 then return end
-    used, oldest = used - spent, oldest + gap
-  end
-  if used + cost > limit or used < units or oldest > newest or newest > date then return end
-  if not spending then return limit - used, oldest - expired, 0 end
-
-  local closed = ''
-  if date == newest then
-    units = units + cost
-  else
-    while units > 255 and units >= 256 ^ unitBytes or date - newest >= 256 ^ gapBytes do
-      if at <= #value then return end
-      if units >= 256 ^ unitBytes then unitBytes = unitBytes + 1 else gapBytes = gapBytes + 1 end
-    end
-    closed, units = pack(${ENTRY}, units, date - newest), cost
-  end
-  writeLog(name, window, used + cost, oldest, date, units, unitBytes, gapBytes, sub(value, at), closed)
-  return limit - used - cost, oldest - expired, date
-end
-
+local lastTtl, lastTtlText, longerWindow
 local reply, replied, next, key = { stamp, 1, nil, nil, nil }, 2, 4, 1
 
 -- Most batches have only takes of one hit on a log, with no ban or override. They end here, and are spared the
@@ -158,12 +103,18 @@ while true do
   local at = opcode < 0 and -opcode or next
   if args[at] ~= ${OPCODES.take} or args[at + 1] ~= 1 or args[at + 2] ~= ${LOG_HIT_ARGS} or args[at + 7] > 0
     or stored[key + 1] then break end
-  local remaining, reset, date = chargePlainly(key, args[at + 3], args[at + 4], args[at + 5], true)
+  local limit, cost, window, spending = args[at + 3], args[at + 4], args[at + 5], true
+  ${PLAIN_HIT}
   if not remaining then break end
   reply[replied + 1] = remaining
   reply[replied + 2] = reset
   reply[replied + 3] = date
   replied, key, stamp, next = replied + 3, key + 2, stamp + 1, next + (opcode < 0 and 1 or ${3 + LOG_HIT_ARGS})
+end
+
+local function write(name, value, ttl)
+  ${WRITE}
+  written[name] = value
 end
 
 -- The open logs by key, and their operations. Defining those takes as long as a hit, and most calls need none.
@@ -188,7 +139,7 @@ end
 -- Spends 'cost' if it fits and 'spending' is set. Returns the wait (0: it fits), remaining, reset, and the date or 0.
 local function charge(key, limit, cost, window, spending)
   if not logs[KEYS[key]] then
-    local remaining, reset, date = chargePlainly(key, limit, cost, window, spending)
+    ${PLAIN_HIT}
     if remaining then return 0, remaining, reset, date end
   end
 
