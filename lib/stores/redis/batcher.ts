@@ -29,6 +29,8 @@ export class Batcher {
 
   /** Adds an operation on `subject`'s keys to this turn's batch. */
   add(subject: string, operation: Operation): void {
+    if (this.isQuiet && this.callsUnderWay === 0 && !this.isFlushDue)
+      return void inBackground(() => this.send([operation]));
     const group = this.connection.mixesSubjects ? '' : subject;
     let batch = this.filling.get(group);
     if (batch === undefined) this.filling.set(group, (batch = []));
@@ -38,8 +40,7 @@ export class Batcher {
       void inBackground(() => this.send(batch));
     } else if (!this.isFlushDue) {
       this.isFlushDue = true;
-      if (this.isQuiet && this.callsUnderWay === 0) process.nextTick(this.sendAll);
-      else setImmediate(this.sendAll);
+      setImmediate(this.sendAll);
     }
   }
 
@@ -84,7 +85,7 @@ export class Batcher {
         try {
           const client = connection.ready;
           mayHaveRun = true;
-          reply = await client.rateLimitBuffer(args);
+          reply = await client.rateLimitBuffer(...args);
         } catch (error) {
           if (connection.follows(error)) continue;
           throw error;

@@ -9,7 +9,7 @@ import { Silences } from './silences.js';
 import type { RedisSource } from './source.js';
 
 /** The script's `Buffer` form spares a pass over the reply in search of texts. */
-type Client = (Redis | Cluster) & { rateLimitBuffer(args: readonly string[]): Promise<number[]> };
+type Client = (Redis | Cluster) & { rateLimitBuffer(...args: string[]): Promise<number[]> };
 
 const WATCH_MS = 200;
 /** A connection that owes an answer and stays silent for this long, or for two deadlines, is given up. */
