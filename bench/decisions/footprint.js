@@ -25,8 +25,12 @@ async function bytesPerBucket(redis, contender, store, { count, hits, limit }) {
   const settings = { contender, limit, windowMs: 600_000, maxKeys: count };
   const heap = await once(redis, store, settings, 'fill', { count, hits, gapMs: Math.floor(599_000 / hits) });
   if (store === 'memory') return fixed(heap / count);
-  const keys = (await redis.admin.scan(0, 'COUNT', 200))[1].filter((key) => !key.includes('@probe'));
-  const bytes = Math.max(...(await Promise.all(keys.map((key) => redis.admin.memory('USAGE', key)))));
+  const some = (await redis.admin.scan(0, 'COUNT', 200))[1].filter((key) => !/@probe|#/.test(key));
+  const usageOf = (key) => redis.admin.memory('USAGE', key);
+  const sizes = await Promise.all(some.map(usageOf));
+  const largest = some[sizes.indexOf(Math.max(...sizes))];
+  const pages = await Promise.all((await redis.admin.keys(`${largest}#*`)).map(usageOf));
+  const bytes = pages.reduce((sum, size) => sum + size, Math.max(...sizes));
   return `${fixed(bytes)} (${fixed(((await redis.usedBytes()) - before) / count)})`;
 }
 

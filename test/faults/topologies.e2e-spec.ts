@@ -1,8 +1,8 @@
 import { describe, expect, test } from '@jest/globals';
 import { redisStore } from 'nestjs-scoped-rate-limit';
 import { storeContract } from 'nestjs-scoped-rate-limit/testing';
-import { until } from '../support/http.js';
-import { ownRedis } from './support/cleanup.js';
+import { repeat, until } from '../support/http.js';
+import { onTestEnd, ownRedis } from './support/cleanup.js';
 import { sourcesOf } from './support/clients.js';
 import { logs } from './support/logs.js';
 import { startProxy } from './support/proxy.js';
@@ -50,6 +50,29 @@ describe('counting is exact, with no option,', () => {
     await moveSlot('127.0.0.1', nodes[0], replica, nodes, () => {});
     expect([await app.burst(LIMIT, '/tight'), logs]).toEqual([passing(LIMIT - 2, 2), []]);
     expect(await replica.admin.exists('rl:1:c:{127.0.0.1}:tight')).toBe(1);
+  });
+
+  test('for a log in pages, whose slot moves to another shard', async () => {
+    const { primaries, ownerOf } = await startCluster({ shards: 2 });
+    const clock = { heldMs: 1_800_000_000_000 };
+    const store = redisStore(primaries[0].url, PATIENT)({ clock, evicted: () => {} });
+    onTestEnd(() => store.close());
+    await store.open();
+    const budget = { id: 'p', name: 'p', windowMs: 4000, stage: 'after-auth' };
+    const hit = { budget, subject: 'a', partition: '', limit: 400, cost: 1, shadow: false };
+    const takeInTurn = () => repeat(400, () => ((clock.heldMs += 10), store.take([hit])));
+    await takeInTurn();
+    const from = await ownerOf('a');
+    expect((await from.admin.keys('*#*')).length).toBeGreaterThan(4);
+    await moveSlot(
+      'a',
+      from,
+      primaries.find((it) => it !== from),
+      primaries,
+      () => {},
+    );
+    for (const [outcome] of await takeInTurn())
+      expect(outcome).toMatchObject({ verdict: 'admitted', remaining: 0, resetMs: 10 });
   });
 
   test('behind a twemproxy that hashes the subject', async () => {

@@ -72,7 +72,7 @@ test('by the real clock, every counter and ban expires with its window or its te
 });
 
 test('the decisions of one turn of the event loop share one script call', async () => {
-  await store.take([hitOf()]);
+  await Promise.all([store.take([hitOf()]), store.take([hitOf()]), store.take([hitOf()])]);
   await admin.config('RESETSTAT');
   await Promise.all(Array.from({ length: 30 }, (_, n) => store.take([hitOf({ subject: `s${n}` })])));
   expect(await admin.info('commandstats')).toMatch(/cmdstat_evalsha:calls=1,/);
@@ -80,6 +80,7 @@ test('the decisions of one turn of the event loop share one script call', async 
 
 test('a call that starts with plain hits goes on from them to its other operations', async () => {
   const hit = hitOf({ limit: 3 });
+  await Promise.all([store.peek([hit]), store.peek([hit]), store.peek([hit])]);
   const [[first], [second], , [third], [fourth], [fifth]] = await Promise.all([
     store.take([hit]),
     store.take([hit]),

@@ -150,6 +150,37 @@ describe('a log of 1,000 hits', () => {
     }
   });
 
+  test('fails no call, and causes no wait beyond the window, whichever of its bytes are damaged', async () => {
+    const { store, clock } = await open();
+    const outcomes = await fill(store, clock, hit, 1000);
+    const keys = [LOG, ...(await pageKeys())];
+    const [values, filledAt] = [await admin.mgetBuffer(keys), clock.heldMs];
+    const damage = fc.record({
+      key: fc.nat(2 * keys.length),
+      at: fc.nat(600),
+      byte: fc.constantFrom(0, 1, 2, 255),
+    });
+    const trials = fc.record({ damages: fc.array(damage, { minLength: 1 }), step: fc.nat(999) });
+    for (const { damages, step } of fc.sample(trials, { seed: 6, numRuns: 150, unbiased: true })) {
+      const copies = values.map((value) => Buffer.from(value));
+      for (const { key, at, byte } of damages)
+        (copies[key] ?? copies[0])[at % (copies[key] ?? copies[0]).length] = byte;
+      await admin.mset(new Map(keys.map((key, at) => [key, copies[at]])));
+      for (let turn = 1; turn <= 8; turn++) {
+        clock.heldMs = filledAt + 12 * turn * step;
+        const [[taken], [peeked]] = await Promise.all([
+          store.take([hit]),
+          store.peek([{ ...hit, cost: step }]),
+          ...outcomes
+            .slice(step, step + 5 * turn)
+            .map(({ receipt }) => store.correct(hit, { ...receipt }, turn % 3)),
+        ]);
+        for (const { retryAfterMs, resetMs } of [taken, peeked])
+          expect(Math.max(retryAfterMs, resetMs)).toBeLessThanOrEqual(WINDOW_MS + 100);
+      }
+    }
+  });
+
   test('stays whole on a server that lets a script use only the keys that it names', async () => {
     const named = ['~rl:1:?:{*}:p', '~*@*'];
     await admin.acl('SETUSER', 'strict', 'on', '>secret', ...named, '+@all');

@@ -27,7 +27,7 @@ export class Batcher {
     private readonly onLongerWindow: (key: string) => void,
   ) {}
 
-  /** Adds an operation on `subject`'s keys to this turn's batch. */
+  /** Adds an operation on `subject`'s keys to this turn's batch. A quiet process sends it at once. */
   add(subject: string, operation: Operation): void {
     if (this.isQuiet && this.callsUnderWay === 0 && !this.isFlushDue)
       return void inBackground(() => this.send([operation]));
