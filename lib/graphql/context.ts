@@ -31,8 +31,6 @@ export const linkingRequest =
   async (...args: unknown[]): Promise<unknown> => {
     const made: unknown =
       typeof context === 'function' ? await Reflect.apply(context, undefined, args) : context;
-    // An `onConnect` turns a connection away with it.
-    if (made === false) return made;
     const linked = (
       made !== context && Object.isExtensible(made) ? made : { ...(made as object) }
     ) as Context;

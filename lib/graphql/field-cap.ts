@@ -17,12 +17,16 @@ export class FieldCap {
   /** A validation rule. */
   readonly rule = (context: { reportError(error: Error): void }): object => ({
     Document: (document: Document): void => {
-      if (this.excessOf(document) === undefined) return;
+      if (!this.isExceededBy(document)) return;
       context.reportError(this.error());
       // A rule cannot stop the others, but it can leave them nothing to visit. No server keeps an invalid document.
       document.definitions = [];
     },
   });
+
+  isExceededBy(document: Document): boolean {
+    return this.excessOf(document) !== undefined;
+  }
 
   /** For a transport that takes no rule: the document cut down to one field, which the guard is to refuse. */
   cutDown(document: Document): Document | undefined {

@@ -2,6 +2,7 @@ import { Call, type CallHost } from '../http/call.js';
 import { statusOf } from '../http/error-status.js';
 import type { Gate } from '../http/gate.js';
 import { rawRequestOf, type HttpRequest } from '../http/messages.js';
+import { FastifyPlatform } from '../http/platform/fastify.js';
 import type { Notices } from '../limiter/notices.js';
 import type { Policy } from '../policy/policy.js';
 import type { RouteTable } from '../routes/route-table.js';
@@ -11,10 +12,13 @@ import { rootFields, type Definition, type Document } from './documents.js';
 import type { FieldCap } from './field-cap.js';
 import { sharingRefusals } from './refused-aliases.js';
 import { wrapField, type Info, type Resolver, type Schema } from './schema.js';
-import { chargingDocuments, type SocketHooks } from './socket-documents.js';
+import { Connections } from './socket-documents.js';
+import { countingGraphqlWs, type GraphqlWsHooks } from './transports/graphql-ws.js';
+import { countMercuriusSockets, type Fastify } from './transports/mercurius.js';
+import { countingOperations, type OnOperation } from './transports/subscriptions-transport-ws.js';
 
 type Transport =
-  { context?: unknown; onConnect?: unknown; onSubscribe?: SocketHooks['onSubscribe'] } | boolean;
+  { context?: unknown; onSubscribe?: GraphqlWsHooks['onSubscribe']; onOperation?: OnOperation } | boolean;
 
 /** What Nest's GraphQL module starts its driver with. */
 export interface DriverOptions {
@@ -23,6 +27,9 @@ export interface DriverOptions {
   validationRules?: unknown[] | ((...args: unknown[]) => unknown[]);
   subscriptions?: { 'graphql-ws'?: Transport; 'subscriptions-transport-ws'?: Transport };
   readonly installSubscriptionHandlers?: boolean;
+  /** Mercurius's counterpart of `subscriptions`. */
+  readonly subscription?: unknown;
+  readonly path?: string;
 }
 
 /** For a resolver that the app runs by itself, or that a driver runs with no request in reach. */
@@ -35,6 +42,7 @@ export class GraphqlFields {
   /** The contexts of operations that had too many fields. */
   private readonly oversize = new WeakMap<object, Error>();
   private readonly introspecting = new WeakMap<Definition, boolean>();
+  private readonly connections: Connections;
 
   constructor(
     private readonly host: CallHost & {
@@ -42,12 +50,17 @@ export class GraphqlFields {
       readonly notices: Notices;
       readonly table: RouteTable;
     },
-  ) {}
+  ) {
+    this.connections = new Connections(host);
+  }
 
-  /** The options with which a driver links each context to its request, caps documents and reports fields' ends. */
-  instrument(options: DriverOptions, routes: readonly Route[], cap: FieldCap): DriverOptions {
+  /**
+   * The options with which a driver links each context to its request, caps documents and reports fields' ends.
+   * `app` is the HTTP framework's instance.
+   */
+  instrument(options: DriverOptions, routes: readonly Route[], cap: FieldCap, app: unknown): DriverOptions {
     if (options.schema) for (const route of routes) this.wrapResolver(options.schema, route);
-    const { context, validationRules = [], installSubscriptionHandlers } = options;
+    const { context, validationRules = [], subscriptions: transports } = options;
     const result = {
       ...options,
       context: linkingRequest(context),
@@ -55,8 +68,14 @@ export class GraphqlFields {
         ? [...validationRules, cap.rule]
         : (...args: unknown[]) => [...validationRules(...args), cap.rule],
     };
-    const transports =
-      options.subscriptions ?? (installSubscriptionHandlers && { 'subscriptions-transport-ws': {} });
+    if (options.subscription && this.host.platform instanceof FastifyPlatform) {
+      countMercuriusSockets(app as Fastify, options.path ?? '/graphql', cap, (raw, url) => {
+        const request = this.host.gate.find(raw)?.call.request;
+        return request && this.host.platform.currentPath(request) === url
+          ? this.connections.of(request)
+          : undefined;
+      });
+    }
     if (!transports) return result;
     const { 'graphql-ws': current, 'subscriptions-transport-ws': legacy } = transports;
     const own = (transport: Transport): Exclude<Transport, boolean> => ({ ...(transport as object) });
@@ -64,12 +83,12 @@ export class GraphqlFields {
     if (current) {
       const linked = this.capping(linkingRequest(own(current).context ?? context), cap);
       const plain = { onSubscribe: own(current).onSubscribe, context: linked };
-      const hooks = options.schema ? chargingDocuments(plain, options.schema, cap, this.host) : plain;
+      const hooks = options.schema ? countingGraphqlWs(plain, options.schema, this.connections) : plain;
       result.subscriptions['graphql-ws'] = { ...own(current), ...hooks };
     }
     if (legacy) {
-      const onConnect = linkingRequest(own(legacy).onConnect);
-      result.subscriptions['subscriptions-transport-ws'] = { ...own(legacy), onConnect };
+      const onOperation = countingOperations(own(legacy).onOperation, cap, this.connections);
+      result.subscriptions['subscriptions-transport-ws'] = { ...own(legacy), onOperation };
     }
     return result;
   }
@@ -85,6 +104,9 @@ export class GraphqlFields {
       owner.reached = true;
       owner.release();
     }
+    const documents = owner === undefined ? this.connections.find(request) : undefined;
+    if (documents !== undefined && info.path.prev === undefined && !this.introspects(info))
+      documents.reached(info);
     const call = new Call(this.host, asSeenIn(context, owner?.request ?? request), owner?.response, owner);
     this.calls.set(info, call);
     if (owner !== undefined) (owner.fields ??= []).push(call);

@@ -124,7 +124,12 @@ export function onGraphqlStart(
 ): void {
   for (const { driver } of graphqlModulesOf(modules)) {
     const start = driver.start.bind(driver);
-    driver.start = (options) => start(change(options));
+    // What Apollo's driver takes `installSubscriptionHandlers` to mean. Only the one for Nest 12 has this method.
+    const transport = 'getSubscriptionConfig' in driver ? 'graphql-ws' : 'subscriptions-transport-ws';
+    driver.start = (options) => {
+      const isImplied = options.installSubscriptionHandlers && !options.subscriptions;
+      return start(change(isImplied ? { ...options, subscriptions: { [transport]: {} } } : options));
+    };
   }
 }
 

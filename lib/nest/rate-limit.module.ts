@@ -146,7 +146,9 @@ export class RateLimitModule extends ConfigurableModuleClass implements OnModule
       ({ handler }) => handler?.kind === 'field' || handler?.kind === 'subscription',
     );
     const cap = new FieldCap(fields, settings.maxGraphqlFields, engine.limiter.switches);
-    onGraphqlStart(modules, (options) => engine.graphql.instrument(options, fields, cap));
+    onGraphqlStart(modules, (options) =>
+      engine.graphql.instrument(options, fields, cap, adapter.getInstance()),
+    );
 
     if (platform === GUARDS_ONLY) {
       engine.log.warn(

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { afterEach, describe, expect, test } from '@jest/globals';
+import { afterEach, describe, expect, jest, test } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
 import { UnauthorizedException, UseGuards } from '@nestjs/common';
 import {
@@ -16,12 +16,16 @@ import {
   Subscription,
 } from '@nestjs/graphql';
 import { MercuriusDriver } from '@nestjs/mercurius';
+import { parse } from 'graphql';
 import { createClient } from 'graphql-ws';
 import { WebSocket } from 'ws';
 import { RateLimit, SkipRateLimit } from 'nestjs-scoped-rate-limit';
 import { ADAPTERS, NEST, startApp } from '../support/app.js';
 import { budgetOf, controllerOf, ipLimit } from '../support/controllers.js';
 import { repeat, statuses, until } from '../support/http.js';
+import { useStores } from '../support/stores.js';
+
+const stores = useStores();
 
 const auth = {
   canActivate(context) {
@@ -80,7 +84,8 @@ const aliases = (count, field) =>
   Array.from({ length: count }, (_, n) => `${field[0]}${n.toString(36)}:${field}`).join(' ');
 
 const clients = [];
-afterEach(() => Promise.all(clients.splice(0).map((client) => client.dispose())));
+const closeClients = () => Promise.all(clients.splice(0).map((client) => client.dispose()));
+afterEach(closeClients);
 
 /** Runs operations over one WebSocket. Each resolves to its first result, or to its errors. */
 function overSocket(port, headers) {
@@ -101,6 +106,13 @@ function overSocket(port, headers) {
       client.subscribe({ query }, { next, error: (errors) => next({ errors }), complete() {} }),
     );
 }
+
+/** Waits until the caller has spent just so much of the policy `ip`. */
+const spent = (limiter, units) =>
+  until(async () => {
+    const { limit, remaining } = await limiter.inspect('ip', '127.0.0.1');
+    return limit - remaining === units;
+  }, 3000);
 
 const codesOf = (results) =>
   results.map(({ errors }) => errors?.[0].extensions?.code ?? errors?.[0].message ?? 'ok');
@@ -227,14 +239,14 @@ describe.each([
       `{ ...F ... on Query { last: me } } fragment F on Query { ...G } fragment G on Query { ${aliases(100, 'me')} }`,
     ];
     for (const document of documents) {
-      const results = [(await ask(document, 'ann')).body, await overSocket(port)(document)];
-      // Over a WebSocket, Mercurius says only that validation failed.
+      // Mercurius would answer the same text from its cache of failures, with no detail.
+      const results = [(await ask(document, 'ann')).body, await overSocket(port)(`${document} `)];
       for (const { errors } of results) {
-        expect(errors[0].message).toMatch(/at most 100 rate-limited root fields|^Graphql validation error$/);
+        expect(errors[0].message).toMatch(/at most 100 rate-limited root fields/);
         expect([errors.length, JSON.stringify(errors).length < 4000]).toEqual([1, true]);
       }
     }
-    expect((await limiter.inspect('ip', '127.0.0.1')).remaining).toBe(driver === ApolloDriver ? 896 : 898);
+    await spent(limiter, 104);
   });
 
   test('maxGraphqlFields sets that number', async () => {
@@ -251,31 +263,6 @@ describe.each([
     const { ask } = await start(ipLimit(2));
     expect(await statuses(4, () => ask(query))).toEqual([status, status, 429, 429]);
   });
-
-  if (driver === ApolloDriver) {
-    test.each([
-      ['introspection', '{ __schema { queryType { name } } }', 'ok'],
-      ['an invalid document', '{ nothing }', expect.stringMatching(/VALIDATION_FAILED|nothing/)],
-    ])('%s is counted over a WebSocket too', async (_name, query, code) => {
-      const socket = overSocket((await start(ipLimit(2))).port);
-      expect(codesOf(await repeat(4, () => socket(query)))).toEqual([
-        code,
-        code,
-        'RATE_LIMITED',
-        'RATE_LIMITED',
-      ]);
-    });
-
-    test("a valid document after an invalid one costs no more for it, and the app's hook sees both", async () => {
-      const seen = [];
-      const onSubscribe = (_connection, _id, { query }) => void seen.push(query);
-      const { port, limiter } = await start(ipLimit(9), { subscriptions: { 'graphql-ws': { onSubscribe } } });
-      const socket = overSocket(port);
-      const queries = ['{ nothing }', 'subscription { free }', '{ check(password: "right") }'];
-      expect(codesOf(await repeat(3, (n) => socket(queries[n]))).slice(1)).toEqual(['ok', 'ok']);
-      expect([(await limiter.inspect('ip', '127.0.0.1')).remaining, seen]).toEqual([7, queries]);
-    });
-  }
 
   test("countIf goes by the status of a field's exception, from its resolver or its guard", async () => {
     const { ask } = await start(ipLimit(2, { countIf: (status) => status === 401 }));
@@ -372,21 +359,208 @@ test('a resolver that the app runs with no request is limited all the same, and 
   expect(logs).toEqual([expect.stringMatching(/^error: A resolver ran with no request/)]);
 });
 
-if (NEST === 11) {
-  test('over subscriptions-transport-ws, the limit holds by the address', async () => {
-    const graphql = GraphQLModule.forRoot({
-      driver: ApolloDriver,
-      autoSchemaFile: true,
-      installSubscriptionHandlers: true,
+/** Speaks either protocol, in raw frames. An operation resolves to its first result, or to its errors. */
+async function connect(port, protocol, { init = true, from } = {}) {
+  const socket = new WebSocket(`ws://127.0.0.1:${port}/graphql`, protocol, { localAddress: from });
+  clients.push({ dispose: () => socket.terminate() });
+  const frames = [];
+  socket.on('message', (data) => frames.push(JSON.parse(`${data}`)));
+  await once(socket, 'open');
+  const send = (message) => socket.send(JSON.stringify(message));
+  if (init) {
+    send({ type: 'connection_init' });
+    await until(() => frames.length > 0);
+  }
+  let count = 0;
+  const startOf = (query) => ({
+    type: protocol === 'graphql-ws' ? 'start' : 'subscribe',
+    id: `${++count}`,
+    payload: { query },
+  });
+  async function run(query) {
+    const message = startOf(query);
+    send(message);
+    const { type, payload } = await until(() => frames.find(({ id }) => id === message.id));
+    return type === 'error' ? { errors: [payload].flat() } : payload;
+  }
+  return { socket, frames, send, startOf, run };
+}
+
+const TRANSPORTS = [
+  ...ADAPTERS.flatMap((adapter) =>
+    [
+      ['graphql-ws', 'graphql-transport-ws'],
+      ...(NEST === 11 ? [['subscriptions-transport-ws', 'graphql-ws']] : []),
+    ].map(([name, protocol]) => [
+      `Apollo's ${name} on ${adapter}`,
+      adapter,
+      protocol,
+      (hooks) => ({ driver: ApolloDriver, subscriptions: { [name]: hooks } }),
+    ]),
+  ),
+  ...['graphql-transport-ws', 'graphql-ws'].map((protocol) => [
+    `Mercurius's ${protocol}`,
+    'fastify',
+    protocol,
+    () => ({ driver: MercuriusDriver, subscription: { fullWsTransport: true } }),
+  ]),
+];
+
+async function serve(adapter, options, graphql) {
+  const imports = [GraphQLModule.forRoot({ autoSchemaFile: true, ...graphql })];
+  const started = await startApp({ adapter, options, imports, providers: [OrdersResolver] });
+  started.testing.advance(0);
+  return started;
+}
+
+const isRefusal = ({ errors }) => errors?.[0].extensions?.code === 'RATE_LIMITED';
+
+describe.each(TRANSPORTS)('documents over %s', (name, adapter, protocol, transport) => {
+  const start = (options, hooks = {}) => serve(adapter, options, transport(hooks));
+  // Before the app closes: subscriptions-transport-ws leaves its sockets open, and Fastify waits for them.
+  afterEach(closeClients);
+  // graphql-ws closes the connection on a syntax error.
+  const survivesSyntax = !name.startsWith("Apollo's graphql-ws");
+
+  describe.each(stores)('with the %s store', (_name, store) => {
+    test.each([
+      ['introspection', '{ __schema { queryType { name } } }'],
+      ['introspection beside an exempt field', '{ ping __type(name: "Order") { name } }'],
+      ['an invalid query', '{ nothing }'],
+      ['an invalid subscription', 'subscription { nothing }'],
+      ['a missing variable', 'query ($p: String!) { check(password: $p) }'],
+      ['too many fields', '{ a: me b: me c: me }'],
+      ...(survivesSyntax ? [['a syntax error', '{']] : []),
+    ])('%s is counted, and then refused', async (_name, query) => {
+      const { port } = await start({ ...ipLimit(2), store: store(), maxGraphqlFields: 2 });
+      const { run } = await connect(port, protocol);
+      const results = await repeat(4, () => run(query));
+      expect(results.map(isRefusal)).toEqual([false, false, true, true]);
+      expect(results[3].errors).toMatchObject([
+        { message: 'Too Many Requests', extensions: { status: 429, policies: ['ip'] } },
+      ]);
     });
-    const { port, limiter } = await startApp({ imports: [graphql], providers: [OrdersResolver] });
-    const socket = new WebSocket(`ws://127.0.0.1:${port}/graphql`, 'graphql-ws');
-    await once(socket, 'open');
-    socket.send(JSON.stringify({ type: 'connection_init' }));
-    socket.send(JSON.stringify({ type: 'start', id: '1', payload: { query: 'mutation { login }' } }));
-    const remaining = async () =>
-      (await limiter.inspect('ip', '127.0.0.1', { route: 'Mutation.login' })).remaining;
-    await until(async () => (await remaining()) < 2).finally(() => socket.close());
-    expect(await remaining()).toBe(1);
+
+    test('valid documents cost only their fields, also after an invalid one', async () => {
+      const { port, limiter } = await start({ ...ipLimit(9), store: store() });
+      const { run } = await connect(port, protocol);
+      await run('{ nothing }');
+      const queries = [
+        'subscription { free }',
+        '{ ping } # __schema',
+        '{ a: orders { id } b: orders { id } }',
+      ];
+      expect(codesOf(await Promise.all(queries.map(run)))).toEqual(['ok', 'ok', 'ok']);
+      await spent(limiter, 3);
+    });
+  });
+
+  test('documents that are sent together and withdrawn at once are each counted', async () => {
+    const { port, limiter } = await start(ipLimit(1000));
+    const { send, startOf } = await connect(port, protocol);
+    for (let n = 0; n < 150; n++) {
+      const message = startOf('{ nothing }');
+      send(message);
+      send({ type: protocol === 'graphql-ws' ? 'stop' : 'complete', id: message.id });
+    }
+    await spent(limiter, 150);
+  });
+
+  test('an exhausted caller may still start a free subscription', async () => {
+    const { run } = await connect((await start(ipLimit(0))).port, protocol);
+    expect(codesOf(await repeat(2, () => run('subscription { free }')))).toEqual(['ok', 'ok']);
+  });
+
+  test.each([
+    ['query', '{ a: me b: me c: me }'],
+    ['subscription', 'subscription { a: limited b: limited c: limited }'],
+  ])('a %s with too many fields is told so', async (kind, query) => {
+    const { run } = await connect((await start({ maxGraphqlFields: 2 })).port, protocol);
+    // Where the standard rules come first, they allow a subscription one field.
+    const message = kind === 'query' ? /at most 2 rate-limited/ : /at most 2 rate-limited|only one top level/;
+    expect((await run(query)).errors).toMatchObject([{ message: expect.stringMatching(message) }]);
+  });
+
+  if (!survivesSyntax) {
+    test('a syntax error, which closes the connection, is counted', async () => {
+      const { port, limiter } = await start(ipLimit(9));
+      const logged = jest.spyOn(console, 'error').mockImplementation(() => undefined);
+      const { socket, send, startOf } = await connect(port, protocol);
+      send(startOf('{'));
+      await once(socket, 'close').finally(() => logged.mockRestore());
+      await spent(limiter, 1);
+    });
+
+    test('a context that the app builds in onSubscribe is linked to its caller', async () => {
+      const onSubscribe = (_connection, _id, { query }) => ({
+        schema: app.get(GraphQLSchemaHost).schema,
+        document: parse(query),
+        contextValue: {},
+      });
+      const { app, port, limiter, logs } = await start(ipLimit(9), { onSubscribe });
+      const { run } = await connect(port, protocol);
+      expect([codesOf(await repeat(2, () => run('{ orders { id } }'))), logs]).toEqual([['ok', 'ok'], []]);
+      await spent(limiter, 2);
+    });
+  }
+
+  if (name.startsWith('Apollo')) {
+    test("the app's hook sees each document, and a slow one costs nothing", async () => {
+      const seen = [];
+      const hook = async (query, result) => {
+        seen.push(query);
+        await new Promise((resolve) => running.push(resolve));
+        return result;
+      };
+      const { port, limiter } = await start(ipLimit(0), {
+        onSubscribe: (_connection, _id, { query }) => hook(query),
+        onOperation: protocol === 'graphql-ws' ? (_message, params) => hook(params.query, params) : undefined,
+      });
+      const events = [];
+      limiter.events$.subscribe((event) => events.push(event));
+      const result = (await connect(port, protocol)).run('subscription { free }');
+      await until(() => running.length === 1);
+      running.pop()();
+      expect([codesOf([await result]), seen, events]).toEqual([['ok'], ['subscription { free }'], []]);
+    });
+  }
+});
+
+test.each(['graphql-transport-ws', 'graphql-ws'])(
+  "with Mercurius's subscription: true, %s counts what is sent along with its greeting",
+  async (protocol) => {
+    const graphql = { driver: MercuriusDriver, subscription: true };
+    const { port, limiter } = await serve('fastify', ipLimit(3), graphql);
+    const { socket, send, startOf, run } = await connect(port, protocol, { init: false });
+    send({ type: 'connection_init' });
+    send(startOf('{ ping }'));
+    send(startOf('subscription {'));
+    // Mercurius reads past a byte order mark.
+    socket.send(`\ufeff${JSON.stringify(startOf('subscription { nothing }'))}`);
+    await spent(limiter, 3);
+    expect(isRefusal(await run('subscription { nothing }'))).toBe(true);
+  },
+);
+
+test('installSubscriptionHandlers starts its usual transport, where the limit holds by the address', async () => {
+  const graphql = { driver: ApolloDriver, installSubscriptionHandlers: true };
+  const { port, logs } = await serve('express', {}, graphql);
+  // subscriptions-transport-ws runs operations even for a client that has not greeted it.
+  const open = (from) =>
+    NEST === 11
+      ? connect(port, 'graphql-ws', { from, init: false })
+      : connect(port, 'graphql-transport-ws', { from });
+  const [ann, bob] = [await open('127.0.0.1'), await open('127.0.0.2')];
+  const results = await repeat(4, (n) => (n < 3 ? ann : bob).run('mutation { login }'));
+  expect([codesOf(results), logs]).toEqual([['ok', 'ok', 'RATE_LIMITED', 'ok'], []]);
+});
+
+if (NEST === 11) {
+  test('over subscriptions-transport-ws, a refused operation is completed', async () => {
+    const graphql = { driver: ApolloDriver, installSubscriptionHandlers: true };
+    const { run, frames } = await connect((await serve('express', ipLimit(0), graphql)).port, 'graphql-ws');
+    await run('{ __schema { queryType { name } } }');
+    await until(() => frames.length === 3);
+    expect(frames.map(({ type }) => type)).toEqual(['connection_ack', 'data', 'complete']);
   });
 }
