@@ -81,7 +81,8 @@ export function readPattern(pattern: RoutePattern, name: string): Pattern {
     "a pattern such as '/v1/*' or 'POST /v1/auth/login', or a RegExp",
   );
   const matchesDeclared = compilePath(path, '/:\\w+');
-  const matchesRequested = compilePath(path, '/[^/]+');
+  // A parameter takes as little as it can, since a `*` after it never gives text back.
+  const matchesRequested = compilePath(path, '/[^/]+?');
   return {
     source,
     matches: (endpoint) =>

@@ -31,6 +31,14 @@ test('a parameter matches any one segment of a path that has no route', () => {
   expect(matches('/users/:id', 'GET /users/7/x', false)).toBe(false);
 });
 
+test.each([
+  ['/users/7export', true],
+  ['/users/7/export', true],
+  ['/users/export', false],
+])('a parameter leaves the rest of %s to a wildcard after it: %s', (path, expected) => {
+  expect(matches('/users/:id*export', `GET ${path}`, false)).toBe(expected);
+});
+
 test('a long path does not make many wildcards backtrack', () => {
   expect(matches('*a*a*a*a*a*a*b', `GET /${'a'.repeat(16_000)}`, false)).toBe(false);
 });
