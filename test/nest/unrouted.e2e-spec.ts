@@ -1,6 +1,6 @@
 import { describe, expect, test } from '@jest/globals';
 import { RateLimit, SkipRateLimit } from 'nestjs-scoped-rate-limit';
-import { ADAPTERS, ROUTING_LAST, startApp } from '../support/app.js';
+import { ADAPTERS, startApp } from '../support/app.js';
 import { budgetOf, controllerOf, ipLimit } from '../support/controllers.js';
 import { repeat, statuses } from '../support/http.js';
 import { useStores } from '../support/stores.js';
@@ -101,6 +101,19 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     });
   });
 
+  test('a pattern with a wildcard after a parameter limits a path that middleware serves', async () => {
+    const { post } = await startApp({
+      adapter,
+      options: {
+        ...ipLimit(1),
+        externalRoutes: ['POST /users/:id*export'],
+        routes: { include: ['/users/:id*export'] },
+      },
+      setup: (app) => app.use((_request, response) => response.end()),
+    });
+    expect(await statuses(2, () => post('/users/7export'))).toEqual([200, 429]);
+  });
+
   test('by default every path is limited, also outside the global prefix', async () => {
     const { get } = await startApp({
       adapter,
@@ -112,10 +125,39 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
   });
 });
 
-test.each(ROUTING_LAST)(
-  'on %s, a path that is not valid percent-encoding spends the budget',
+test.each(ADAPTERS)(
+  "on %s, a path that is not valid percent-encoding spends its caller's budget",
   async (adapter) => {
-    const { post } = await startApp({ adapter, controllers, options: ipLimit(1) });
-    expect(await statuses(2, () => post('/v1/orders/%E0%A4%A'))).toEqual([400, 429]);
+    const { post } = await startApp({
+      adapter,
+      controllers,
+      options: ipLimit(2),
+      trustProxy: '127.0.0.1',
+    });
+    const from = (address) => ({ headers: { 'x-forwarded-for': address } });
+    const responses = [
+      ...(await repeat(3, () => post('/v1/orders/%E0%A4%A', from('203.0.113.1')))),
+      await post('/v1/orders/1', from('203.0.113.1')),
+    ];
+    expect(responses.map(shown)).toEqual([
+      [400, '1/2'],
+      [400, '0/2'],
+      [429, '0/2'],
+      [429, '0/2'],
+    ]);
+    const other = await post('/%zz', from('203.0.113.2'));
+    expect(budgetOf(other)).toBe('1/2');
   },
 );
+
+test("on fastify, an over-long parameter spends the budget, and the app's frameworkErrors still answers", async () => {
+  const frameworkErrors = (error, _request, reply) => reply.code(422).send({ code: error.code });
+  const { post } = await startApp({
+    adapter: 'fastify',
+    adapterOptions: { frameworkErrors },
+    controllers,
+    options: ipLimit(2),
+  });
+  const paths = [`/v1/orders/${'7'.repeat(200)}`, '/%zz', '/%zz'];
+  expect(await statuses(3, (n) => post(paths[n]))).toEqual([422, 422, 429]);
+});

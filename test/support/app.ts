@@ -51,7 +51,8 @@ export class AuthGuard {
 /**
  * Serves a real app on a loopback port until the test ends. `options` go to `forRoot`, unless `module` is a
  * whole root module. `setup(app)` runs before it starts. Warnings, errors and the limiter's lines go to `logs`,
- * except for the gate's `summaries`. `appOptions` go to Nest. An app that is not `limited` has no limiter.
+ * except for the gate's `summaries`. `appOptions` go to Nest, and `adapterOptions` to its adapter. An app that is
+ * not `limited` has no limiter.
  */
 export async function startApp({
   adapter = 'express',
@@ -60,6 +61,7 @@ export async function startApp({
   trustProxy,
   setup,
   appOptions,
+  adapterOptions,
   listen = (app) => app.listen(0, '127.0.0.1'),
   limited = true,
   ...metadata
@@ -77,12 +79,16 @@ export async function startApp({
     moduleOf({ ...metadata, imports: [RateLimitModule.forRoot(options), ...(metadata.imports ?? [])] });
   // Nest 11 does not pass this option on to Fastify.
   const forcing = adapter === 'fastify' && { forceCloseConnections: true };
-  const app = await NestFactory.create(root, adapterOf(adapter, { trustProxy, ...forcing }), {
-    ...appOptions,
-    abortOnError: false,
-    forceCloseConnections: true,
-    logger: { log: record('log'), warn: record('warn'), error: record('error') },
-  });
+  const app = await NestFactory.create(
+    root,
+    adapterOf(adapter, { trustProxy, ...forcing, ...adapterOptions }),
+    {
+      ...appOptions,
+      abortOnError: false,
+      forceCloseConnections: true,
+      logger: { log: record('log'), warn: record('warn'), error: record('error') },
+    },
+  );
   running.push(app);
   if (adapter === 'express' && trustProxy !== undefined) app.set('trust proxy', trustProxy);
   await setup?.(app);

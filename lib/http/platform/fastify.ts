@@ -1,4 +1,4 @@
-import type { HttpRequest, Middleware, Params } from '../messages.js';
+import type { HttpRequest, HttpResponse, Middleware, Params } from '../messages.js';
 import { ipBy, isCors, onRaw, type Adapter, type Platform } from './platform.js';
 
 interface Fastify {
@@ -10,6 +10,12 @@ interface Fastify {
 interface RouteContext {
   readonly config?: { readonly url?: string };
 }
+
+type OnRouterError = (
+  error: Error,
+  request: HttpRequest,
+  reply: HttpResponse & { send(error: Error): unknown },
+) => unknown;
 
 /** Fastify and its plugins keep their state under symbols that they do not export. */
 const keyOf = (holder: object, name: string): symbol | undefined =>
@@ -51,8 +57,17 @@ export class FastifyPlatform implements Platform {
     this.gate = gate;
   }
 
-  /** Nest's not-found handler sees every path. */
-  mountLast(): void {}
+  /** Nest's not-found handler sees every path but those that the router rejects: malformed, or with a parameter too long. */
+  mountLast(step: Middleware): void {
+    const options = this.internal<{ frameworkErrors?: OnRouterError }>('fastify.options')!;
+    const { frameworkErrors: answer = (error, _request, reply) => reply.send(error) } = options;
+    const { prototype } = this.internal<{ prototype: object }>('fastify.Request')!;
+    options.frameworkErrors = (error, request, reply) =>
+      // The router makes a bare request, whose `ip` does not follow `trustProxy`.
+      step(Object.setPrototypeOf(request, prototype) as HttpRequest, reply, () =>
+        answer(error, request, reply),
+      );
+  }
 
   match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void {
     const path = this.currentPath(request);
