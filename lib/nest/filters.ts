@@ -1,10 +1,16 @@
 import type { ExceptionFilter, Type } from '@nestjs/common';
 import { EXCEPTION_FILTERS_METADATA, FILTER_CATCH_EXCEPTIONS } from '@nestjs/common/constants.js';
-import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import {
+  ContextIdFactory,
+  type ApplicationConfig,
+  type ModuleRef,
+  type ModulesContainer,
+} from '@nestjs/core';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import type { Contract } from '../contracts/contract.js';
 import { refusalTexts } from '../contracts/refusal-texts.js';
 import type { Answer } from '../http/gate.js';
+import { rawOf } from '../http/messages.js';
 import { sendRefusal } from '../http/responses.js';
 import type { Handler } from '../routes/route.js';
 import { readMetadata } from './discovery.js';
@@ -41,28 +47,55 @@ export function orderFilters(config: ApplicationConfig, modules: ModulesContaine
   scoped.sort((one, other) => rank(one.metatype ?? Object) - rank(other.metatype ?? Object));
 }
 
+type Wrapper = ReturnType<ApplicationConfig['getGlobalRequestFilters']>[number];
+
+/** Builds a request-scoped or transient filter for one request, as Nest does for a handler. */
+function resolveFor(request: object, wrapper: Wrapper, moduleRef: ModuleRef): Promise<ExceptionFilter> {
+  const contextId = ContextIdFactory.getByRequest(request);
+  const { payload } = contextId;
+  const provided = wrapper.isDependencyTreeDurable() ? payload : Object.assign(request, payload);
+  moduleRef.registerRequestByContextId(provided, contextId);
+  return moduleRef.resolve<ExceptionFilter>(wrapper.token, contextId, { strict: false });
+}
+
 /** How the gate answers: by a filter that takes refusals over, or else by itself, which needs no exception. */
 export function answerAtGate(
   config: ApplicationConfig,
   modules: ModulesContainer,
+  moduleRef: ModuleRef,
   contract: Contract,
 ): Answer {
   const textOf = refusalTexts(contract);
-  const instanceOf = (filter: Filter): ExceptionFilter[] => {
-    if (typeof filter !== 'function') return [filter];
-    const wrapper = [...modules.values()].map(({ injectables }) => injectables.get(filter)).find(Boolean);
-    return wrapper?.isDependencyTreeStatic() ? [wrapper.instance as ExceptionFilter] : [];
-  };
-  const chosen = new Map<Handler | undefined, ExceptionFilter | undefined>();
+  const plainly: Answer = (response, _route, _request, reply) =>
+    sendRefusal(reply, response.refusal.status, response.headers, textOf(response));
+  const by =
+    (filter: ExceptionFilter): Answer =>
+    (response, _route, ...args) =>
+      filter.catch(new RateLimitException(response), new ExecutionContextHost(args)) as unknown;
+  // Such a filter, or a provider under it, may need what middleware sets. The refusal stands all the same.
+  const byScoped =
+    (wrapper: Wrapper): Answer =>
+    (...args) =>
+      resolveFor(args[2], wrapper, moduleRef)
+        .then((filter) => by(filter)(...args))
+        .catch(() => rawOf(args[3]).headersSent || plainly(...args));
 
-  return (response, { handler }, ...args) => {
-    if (!chosen.has(handler)) {
-      const own = handler === undefined ? [] : ownFiltersOf(handler).flatMap(instanceOf);
-      chosen.set(handler, own.at(-1) ?? config.getGlobalFilters().findLast(takesOver));
-    }
-    const filter = chosen.get(handler);
-    if (filter === undefined)
-      return sendRefusal(args[1], response.refusal.status, response.headers, textOf(response));
-    return filter.catch(new RateLimitException(response), new ExecutionContextHost(args)) as unknown;
+  function choose(handler: Handler | undefined): Answer {
+    const own = handler && ownFiltersOf(handler).at(-1);
+    if (typeof own === 'object') return by(own);
+    const wrapper =
+      (own && [...modules.values()].map(({ injectables }) => injectables.get(own)).find(Boolean)) ??
+      config.getGlobalRequestFilters().findLast(({ metatype }) => takesOver(metatype ?? Object));
+    if (wrapper && (wrapper.isTransient || !wrapper.isDependencyTreeStatic()))
+      return byScoped(wrapper as Wrapper);
+    const filter =
+      (wrapper?.instance as ExceptionFilter | undefined) ?? config.getGlobalFilters().findLast(takesOver);
+    return filter === undefined ? plainly : by(filter);
+  }
+
+  const chosen = new Map<Handler | undefined, Answer>();
+  return (response, route, ...args) => {
+    if (!chosen.has(route.handler)) chosen.set(route.handler, choose(route.handler));
+    return chosen.get(route.handler)!(response, route, ...args);
   };
 }

@@ -13,7 +13,7 @@ import {
   type Provider,
 } from '@nestjs/common';
 import { GUARDS_METADATA } from '@nestjs/common/constants.js';
-import { APP_FILTER, ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { APP_FILTER, ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { RateLimitConfigError } from '../core/validation.js';
 import { Engine } from '../engine.js';
 import { FieldCap } from '../graphql/field-cap.js';
@@ -61,10 +61,15 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } = new ConfigurableModule
 
 const engineProvider: Provider = {
   provide: Engine,
-  inject: [MODULE_OPTIONS_TOKEN, ModulesContainer, ApplicationConfig],
-  useFactory(options: RateLimitOptions, modules: ModulesContainer, config: ApplicationConfig) {
+  inject: [MODULE_OPTIONS_TOKEN, ModulesContainer, ApplicationConfig, ModuleRef],
+  useFactory(
+    options: RateLimitOptions,
+    modules: ModulesContainer,
+    config: ApplicationConfig,
+    moduleRef: ModuleRef,
+  ) {
     const settings = readSettings(options);
-    const answer = answerAtGate(config, modules, settings.contract);
+    const answer = answerAtGate(config, modules, moduleRef, settings.contract);
     return new Engine(settings, new Logger('RateLimit'), () => discoverHandlers(modules, config), answer);
   },
 };

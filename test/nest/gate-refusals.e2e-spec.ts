@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from '@jest/globals';
-import { Catch, Controller, Get, HttpException, Post, Scope, UseFilters } from '@nestjs/common';
-import { APP_FILTER } from '@nestjs/core';
+import { Catch, Controller, Get, HttpException, Inject, Post, Scope, UseFilters } from '@nestjs/common';
+import { APP_FILTER, REQUEST } from '@nestjs/core';
 import cors from 'cors';
 import { RateLimitException } from 'nestjs-scoped-rate-limit';
 import { ADAPTERS, configuring, startApp } from '../support/app.js';
@@ -225,9 +225,42 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
 
     test.each([
       ['the root APP_FILTER', provided(named)],
+      ['a request-scoped APP_FILTER', provided(named, Scope.REQUEST)],
       ['useGlobalFilters, before a catch-all', global(named, filterOf('all'))],
     ])('one that names RateLimitException takes over as %s', async (_name, rest) => {
       expect(await refusals(rest)).toEqual(['named', 'named', 'named']);
+    });
+
+    /** It is request-scoped because it is given the request, from which `labelOf` takes its label. */
+    function scoped(labelOf) {
+      class Scoped {
+        constructor(request) {
+          this.inner = new (filterOf(labelOf(request)))();
+        }
+        catch(...args) {
+          this.inner.catch(...args);
+        }
+      }
+      Inject(REQUEST)(Scoped, undefined, 0);
+      Catch(RateLimitException)(Scoped);
+      return { controllers: [controllerOf({ 'GET /private': [authenticated()] }, UseFilters(Scoped))] };
+    }
+
+    test('a request-scoped one on a controller is built for each refused request', async () => {
+      const { get } = await start(
+        ipLimit(0),
+        scoped(({ url }) => url),
+      );
+      const labels = (await repeat(2, (n) => get(`/private?n=${n}`))).map(({ body }) => body.label);
+      expect(labels).toEqual(['/private?n=0', '/private?n=1']);
+    });
+
+    test("a request-scoped one that cannot be built at the gate leaves the contract's body", async () => {
+      const { get } = await start(
+        ipLimit(0),
+        scoped(({ session }) => session.id),
+      );
+      expect(await get('/private')).toMatchObject({ status: 429, body: { detail: { scope: 'ip' } } });
     });
 
     test('one that names it on a controller takes over there', async () => {
