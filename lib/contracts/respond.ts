@@ -49,3 +49,7 @@ export function serviceUnavailable(
   const retryAfterSeconds = retryAfter(waitMs, random);
   return respond(contract, { kind: 'outage', status: 503, reason, retryAfterSeconds, nowMs });
 }
+
+/** The message of a refusal that is reported as an error. */
+export const messageOfStatus = (status: number): string =>
+  status === 429 ? 'Too Many Requests' : 'Service Unavailable';

@@ -1,11 +1,11 @@
-import type { RefusalResponse } from '../contracts/respond.js';
+import { messageOfStatus, type RefusalResponse } from '../contracts/respond.js';
 
 /** What a GraphQL server shows of a refusal, in its list of errors. */
 export const errorMembersOf = ({
   refusal,
   body,
 }: Pick<RefusalResponse, 'refusal' | 'body'>): { message: string; extensions: Record<string, unknown> } => ({
-  message: refusal.status === 429 ? 'Too Many Requests' : 'Service Unavailable',
+  message: messageOfStatus(refusal.status),
   extensions: {
     code: refusal.kind === 'outage' ? 'SERVICE_UNAVAILABLE' : 'RATE_LIMITED',
     status: refusal.status,

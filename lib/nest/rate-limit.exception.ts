@@ -1,6 +1,6 @@
 import { HttpException } from '@nestjs/common';
 import type { Refusal } from '../contracts/contract.js';
-import type { RefusalResponse } from '../contracts/respond.js';
+import { messageOfStatus, type RefusalResponse } from '../contracts/respond.js';
 import { errorMembersOf } from '../graphql/refusal-error.js';
 
 /** A 429 or a 503. Its response is the contract's body; a guard has already put the headers on the response. */
@@ -21,7 +21,7 @@ export class RateLimitException extends HttpException {
 
   /** Spares `HttpException` from deriving a message from the name of the class. */
   override initMessage(): void {
-    this.message = this.getStatus() === 429 ? 'Too Many Requests' : 'Service Unavailable';
+    this.message = messageOfStatus(this.getStatus());
   }
 
   /** What GraphQL servers show under the error's `extensions`. */
