@@ -49,6 +49,8 @@ export class Engine {
   readonly graphql: GraphqlFields;
   /** Replaced when the app gets its HTTP adapter. */
   platform = GUARDS_ONLY;
+  /** A socket can outlive the app. What it owes is then dropped, since a hit would start the store's timers again. */
+  isClosed = false;
   private fixedTable: RouteTable | undefined;
 
   constructor(
@@ -100,6 +102,7 @@ export class Engine {
   }
 
   async close(): Promise<void> {
+    this.isClosed = true;
     this.sharedSwitches.close();
     this.gate.close();
     this.subjects.close();

@@ -47,6 +47,7 @@ export class GraphqlFields {
   constructor(
     private readonly host: CallHost & {
       readonly gate: Gate;
+      readonly isClosed: boolean;
       readonly notices: Notices;
       readonly table: RouteTable;
     },

@@ -5,7 +5,7 @@ import { undeclaredRouteOf } from '../http/route-finder.js';
 import type { RouteTable } from '../routes/route-table.js';
 import type { Info } from './schema.js';
 
-type Host = CallHost & { readonly table: RouteTable };
+type Host = CallHost & { readonly table: RouteTable; readonly isClosed: boolean };
 
 const INTROSPECTS = /\b__(schema|type)\b/;
 
@@ -74,7 +74,7 @@ export class SocketDocuments {
     this.isSettling = true;
     setImmediate(() => {
       this.isSettling = false;
-      while (this.owed - this.waiting > this.refunds.length) {
+      while (!this.host.isClosed && this.owed - this.waiting > this.refunds.length) {
         this.isSuspect = true;
         this.keep(this.charge().refund);
       }

@@ -15,6 +15,7 @@ export interface ArrivalHost extends CallHost {
   readonly clock: Clock;
   readonly table: RouteTable;
   readonly exhausted: ExhaustedCallers;
+  readonly isClosed: boolean;
 }
 
 /** The requests that are free as a rule, and the statuses by which they turn out to be something else. */
@@ -87,7 +88,7 @@ export class Arrival {
     const { route } = this.match;
     if (call.reached) return;
     if (!host.platform.routesLast && (call.decided === route || route.exemption !== undefined)) return;
-    call.lifetime!.onOver = (status) => this.catchUp(status);
+    call.lifetime!.onOver = (status) => (host.isClosed ? undefined : this.catchUp(status));
     call.lifetime!.watch();
   }
 

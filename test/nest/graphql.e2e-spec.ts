@@ -542,6 +542,25 @@ test.each(['graphql-transport-ws', 'graphql-ws'])(
   },
 );
 
+test("Mercurius's upgrade request is charged when its socket closes, unless the app has closed first", async () => {
+  const { app, port, limiter } = await serve('fastify', ipLimit(9), {
+    driver: MercuriusDriver,
+    subscription: true,
+  });
+  (await connect(port, 'graphql-ws')).socket.close();
+  await spent(limiter, 1);
+
+  const upgraded = once(app.getHttpServer(), 'upgrade');
+  const { socket } = await connect(port, 'graphql-ws');
+  const [, serverSide] = await upgraded;
+  const closed = Promise.all([once(socket, 'close'), once(serverSide, 'close')]);
+  await app.close();
+  const { remaining } = await limiter.inspect('ip', '127.0.0.1');
+  await closed;
+  // A hit would start the closed store's timer again.
+  expect(await limiter.inspect('ip', '127.0.0.1')).toMatchObject({ remaining });
+});
+
 test('installSubscriptionHandlers starts its usual transport, where the limit holds by the address', async () => {
   const graphql = { driver: ApolloDriver, installSubscriptionHandlers: true };
   const { port, logs } = await serve('express', {}, graphql);
