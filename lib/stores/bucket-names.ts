@@ -11,8 +11,11 @@ export function periodName(period: Period): string {
   return name;
 }
 
+/** Tells a hit's bucket from the others of its budget and period. */
+export const bucketKey = ({ subject, partition }: Hit): string =>
+  partition === '' ? subject : `${subject} ${partition}`;
+
 /** Tells a hit's bucket from the others of its budget. */
-export function bucketName({ subject, partition, period }: Hit): string {
-  const name = partition === '' ? subject : `${subject} ${partition}`;
-  return period === undefined ? name : `${name} ${periodName(period)}`;
+export function bucketName(hit: Hit): string {
+  return hit.period === undefined ? bucketKey(hit) : `${bucketKey(hit)} ${periodName(hit.period)}`;
 }

@@ -18,7 +18,7 @@ test('the cache is bounded, and empties within a minute on a single timer', () =
   jest.useFakeTimers();
   const cache = new DigestCache();
   for (let n = 0; n < 130_000; n++) cache.of(`id${n}`);
-  expect([cache.digests.size, jest.getTimerCount()]).toEqual([125_000, 1]);
+  expect([cache.size, jest.getTimerCount()]).toEqual([125_000, 1]);
   jest.advanceTimersByTime(60_000);
-  expect([cache.digests.size, jest.getTimerCount()]).toEqual([0, 0]);
+  expect([cache.size, jest.getTimerCount()]).toEqual([0, 0]);
 });

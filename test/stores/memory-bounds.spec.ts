@@ -219,13 +219,14 @@ describe('on the heap and off it', () => {
   });
 
   test.each([
-    ['the memory store', 128, {}],
+    // Shorter logs would meet the cap on keys first.
+    ['the memory store', 128, { subjects: 245_000, hits: 60 }],
     ['the local copy', 64, { asLocalCopy: true }],
     ['a local copy with maxLocalBytes', 8, { asLocalCopy: true, options: { maxLocalBytes: 8 * MB } }],
   ])(
     '%s stays within %i MB',
     async (_name, megabytes, input) => {
-      const { fullBytes } = await measure({ subjects: 1900 * megabytes, hits: 3, ...input });
+      const { fullBytes } = await measure({ subjects: 3500 * megabytes, hits: 3, ...input });
       expect(fullBytes).toBeGreaterThan((megabytes / 2) * MB);
       expect(fullBytes).toBeLessThanOrEqual(megabytes * MB);
     },

@@ -1,18 +1,20 @@
+import { INDEX_BYTES_PER_ROW } from '../../core/hash-index.js';
 import type { Budget } from '../../limiter/store.js';
 import type { Stage } from '../../policy/policy.js';
 import type { Bucket } from './bucket.js';
 import type { Caps } from './caps.js';
-import { Pool, type Entry } from './pool.js';
-import { Table } from './table.js';
+import { Pool, type Place } from './pool.js';
+import { Slab } from './slab.js';
+import { Table, type Entry } from './table.js';
 
-export interface KeptOverride {
-  readonly limit: number;
-  readonly until: number;
+export interface KeptOverride extends Entry {
+  limit: number;
+  until: number;
 }
 
-// The most that each takes in 64-bit V8 with its place in a Map, besides the characters of its key.
-const BUCKET_BYTES = 232;
-const OVERRIDE_BYTES = 136;
+// The most that each takes in 64-bit V8 with its row in a table, besides the characters of its key.
+const BUCKET_BYTES = 232 + INDEX_BYTES_PER_ROW;
+const OVERRIDE_BYTES = 104 + INDEX_BYTES_PER_ROW;
 
 /** An eviction takes the least used of this many buckets, and looks no further than the second figure. */
 const EVICTION_SAMPLE = 8;
@@ -20,12 +22,18 @@ const EVICTION_REACH = 256;
 /** The share that authenticated subjects cannot take from the others, nor quotas or overrides from buckets. */
 const RESERVE = 0.1;
 
-const bucketBytes = (key: string, bucket: Bucket): number => BUCKET_BYTES + key.length + bucket.countedBytes;
+const bucketBytes = (bucket: Bucket): number => BUCKET_BYTES + bucket.key.length + bucket.countedBytes;
+
+/** Frees the cell of a bucket that is not in the index. A decision under way may still spend from it. */
+function discard(bucket: Bucket): void {
+  bucket.collapse?.();
+  bucket.countedBytes = bucket.entryBytes;
+}
 
 /** The buckets of one stage. Quotas are apart: a lost one costs a whole period, so they are the last to go. */
 class StagePools {
-  readonly brief = new Pool<Bucket>(bucketBytes);
-  readonly quotas = new Pool<Bucket>(bucketBytes);
+  readonly brief = new Pool<Bucket>(bucketBytes, discard);
+  readonly quotas = new Pool<Bucket>(bucketBytes, discard);
 
   get size(): number {
     return this.brief.size + this.quotas.size;
@@ -38,11 +46,13 @@ class StagePools {
 
 /** Holds buckets and overrides within the caps, and decides which go when they are idle or there is no room. */
 export class BucketIndex {
+  /** Where the logs keep their entries. */
+  readonly slab = new Slab();
   private readonly pools: Record<Stage, StagePools> = {
     'before-auth': new StagePools(),
     'after-auth': new StagePools(),
   };
-  private readonly overrides = new Pool<KeptOverride>((key) => OVERRIDE_BYTES + key.length);
+  private readonly overrides = new Pool<KeptOverride>(({ key }) => OVERRIDE_BYTES + key.length);
 
   constructor(
     private readonly caps: Caps,
@@ -70,18 +80,20 @@ export class BucketIndex {
   }
 
   /** Keeps a new bucket, unless the index is full of buckets that matter more. */
-  insert(table: Table<Bucket>, key: string, bucket: Bucket, nowMs: number): void {
+  insert(table: Table<Bucket>, bucket: Bucket, nowMs: number): void {
     const { budget } = table;
     bucket.countedBytes = bucket.entryBytes;
     const hasPlace = this.bucketCount < this.caps.maxKeys || this.evictFor(budget.stage, nowMs);
-    if (hasPlace && this.makeRoom(bucketBytes(key, bucket), budget.stage, nowMs)) {
-      this.poolOf(budget).add(table, key, bucket);
-    } else this.onEvicted(budget);
+    if (hasPlace && this.makeRoom(bucketBytes(bucket), budget.stage, nowMs))
+      return this.poolOf(budget).add(table, bucket);
+    discard(bucket);
+    this.onEvicted(budget);
   }
 
   /** Counts a bucket's bytes again after a change. One that has no room to grow gives up its older dates. */
-  recount(table: Table<Bucket>, key: string, bucket: Bucket, nowMs: number): void {
-    if (bucket.entryBytes === bucket.countedBytes || table.get(key) !== bucket) return;
+  recount(table: Table<Bucket>, bucket: Bucket, nowMs: number): void {
+    if (bucket.entryBytes === bucket.countedBytes) return;
+    if (!table.has(bucket)) return discard(bucket);
     const { budget } = table;
     if (!this.makeRoom(bucket.entryBytes - bucket.countedBytes, budget.stage, nowMs, bucket)) {
       bucket.collapse?.();
@@ -91,36 +103,40 @@ export class BucketIndex {
     bucket.countedBytes = bucket.entryBytes;
   }
 
-  remove(table: Table<Bucket>, key: string): void {
-    this.poolOf(table.budget).remove(table, key);
+  remove(table: Table<Bucket>, bucket: Bucket | undefined): void {
+    this.poolOf(table.budget).remove(table, bucket);
   }
 
   /** Keeps an override, at the cost of buckets if need be. Returns false if there is no room for it. */
-  setOverride(table: Table<KeptOverride>, subject: string, override: KeptOverride, nowMs: number): boolean {
+  setOverride(table: Table<KeptOverride>, override: KeptOverride, nowMs: number): boolean {
     const { overrides } = this;
-    const shard = table.shardOf(subject);
-    if (shard.has(subject)) return Boolean(shard.set(subject, override));
+    const kept = table.get(override.key);
+    if (kept !== undefined) {
+      kept.limit = override.limit;
+      kept.until = override.until;
+      return true;
+    }
 
-    const bytes = overrides.bytesOf(subject, override);
+    const bytes = overrides.bytesOf(override);
     const isOverShare = (): boolean => overrides.bytes + bytes > this.caps.maxBytes * (1 - RESERVE);
     // Looking at two for each that is added keeps up with any rate, which the sweeper's timer may not.
-    overrides.sweep(isOverShare() ? EVICTION_REACH : 2, ({ value }) => value.until <= nowMs);
+    overrides.sweep(isOverShare() ? EVICTION_REACH : 2, ({ entry }) => entry.until <= nowMs);
     if (isOverShare() || !this.makeRoom(bytes, 'after-auth', nowMs)) return false;
-    overrides.add(table, subject, override);
+    overrides.add(table, override);
     return true;
   }
 
   removeOverride(table: Table<KeptOverride>, subject: string): void {
-    this.overrides.remove(table, subject);
+    this.overrides.remove(table, table.get(subject));
   }
 
   /** Looks at up to `count` entries of each pool and frees the idle ones. Returns how many it freed. */
   sweep(count: number, nowMs: number): number {
-    const isIdle = ({ table, value }: Entry<Bucket>): boolean => {
-      value.prune(nowMs, table.budget.windowMs);
-      return value.used === 0 && value.heldUntil <= nowMs && value.openUntil <= nowMs;
+    const isIdle = ({ table, entry }: Place<Bucket>): boolean => {
+      entry.prune(nowMs, table.budget.windowMs);
+      return entry.used === 0 && entry.heldUntil <= nowMs && entry.openUntil <= nowMs;
     };
-    let freed = this.overrides.sweep(count, ({ value }) => value.until <= nowMs);
+    let freed = this.overrides.sweep(count, ({ entry }) => entry.until <= nowMs);
     for (const { brief, quotas } of Object.values(this.pools))
       freed += brief.sweep(count, isIdle) + quotas.sweep(count, isIdle);
     return freed;
@@ -131,7 +147,8 @@ export class BucketIndex {
   }
 
   private get bytes(): number {
-    return this.pools['before-auth'].bytes + this.pools['after-auth'].bytes + this.overrides.bytes;
+    const { pools, overrides, slab } = this;
+    return pools['before-auth'].bytes + pools['after-auth'].bytes + overrides.bytes + slab.spareBytes;
   }
 
   private makeRoom(bytes: number, stage: Stage, nowMs: number, spared?: Bucket): boolean {
@@ -153,18 +170,18 @@ export class BucketIndex {
   }
 
   private evictFrom(pool: Pool<Bucket>, nowMs: number, spared: Bucket | undefined): boolean {
-    let victim: Entry<Bucket> | undefined;
+    let victim: Place<Bucket> | undefined;
     for (let seen = 0, sampled = 0; seen < Math.min(pool.size, EVICTION_REACH); seen++) {
-      const entry = pool.next();
-      const bucket = entry.value;
+      const place = pool.next();
+      const bucket = place.entry;
       if (bucket.heldUntil > nowMs || bucket === spared) continue;
-      bucket.prune(nowMs, entry.table.budget.windowMs);
-      if (victim === undefined || bucket.used < victim.value.used) victim = entry;
-      if (victim.value.used === 0 || ++sampled === EVICTION_SAMPLE) break;
+      bucket.prune(nowMs, place.table.budget.windowMs);
+      if (victim === undefined || bucket.used < victim.entry.used) victim = place;
+      if (victim.entry.used === 0 || ++sampled === EVICTION_SAMPLE) break;
     }
     if (victim === undefined) return false;
-    pool.remove(victim.table, victim.key);
-    if (victim.value.used > 0) this.onEvicted(victim.table.budget);
+    pool.remove(victim.table, victim.entry);
+    if (victim.entry.used > 0) this.onEvicted(victim.table.budget);
     return true;
   }
 }

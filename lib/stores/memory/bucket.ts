@@ -1,4 +1,5 @@
 import type { Hit, Outcome } from '../../limiter/store.js';
+import type { Entry } from './table.js';
 
 /** Where a hit was counted. A reset puts another bucket in the place of this one. */
 export interface Receipt {
@@ -14,7 +15,7 @@ export interface Terms {
 }
 
 /** One subject's count under one meter. The store reaches verdicts and waits from these, alike for all meters. */
-export interface Bucket {
+export interface Bucket extends Entry {
   /** The units in use, as of the last `open` or `prune`. */
   readonly used: number;
   /** Until this time it must not be evicted, as when its subject is being refused. */
@@ -42,7 +43,7 @@ export interface Bucket {
 
   /** Drops what has expired by any terms. */
   prune(nowMs: number, windowMs: number): void;
-  /** Gives up detail to free `entryBytes`. */
+  /** Gives up detail to free `entryBytes`. A bucket that the index drops or does not keep must do so. */
   collapse?(): void;
 }
 

@@ -1,5 +1,6 @@
 import type { Outcome } from '../../limiter/store.js';
 import type { Bucket, Receipt, Terms } from './bucket.js';
+import type { Slab } from './slab.js';
 import { hitDate, SlidingLog } from './sliding-log.js';
 
 interface LogReceipt extends Receipt {
@@ -11,6 +12,13 @@ export class LogBucket extends SlidingLog implements Bucket {
   heldUntil = 0;
   openUntil = 0;
   countedBytes = 0;
+
+  constructor(
+    public key: string,
+    slab: Slab,
+  ) {
+    super(slab);
+  }
 
   open({ hit, limit, now }: Terms): number {
     this.prune(now, hit.budget.windowMs);

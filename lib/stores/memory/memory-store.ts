@@ -2,7 +2,7 @@ import { hitDate } from './sliding-log.js';
 import type { Budget, Hit, Outcome, Override, Store, StoreFactory, StoreHost } from '../../limiter/store.js';
 import { optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
 import type { Meter } from '../../policy/policy.js';
-import { bucketName } from '../bucket-names.js';
+import { bucketKey } from '../bucket-names.js';
 import type { Bucket, Receipt, Terms } from './bucket.js';
 import { BucketIndex, type KeptOverride } from './bucket-index.js';
 import { capsOf, MIN_BYTES, type Caps } from './caps.js';
@@ -44,7 +44,6 @@ interface Account {
 interface Claim extends Terms {
   readonly account: Account;
   readonly table: Table<Bucket>;
-  readonly key: string;
   readonly bucket: Bucket;
   readonly isNew: boolean;
   /** The most that the bucket may have in use. */
@@ -109,8 +108,9 @@ export class MemoryStore implements Store {
 
   reset(hit: Hit): void {
     const account = this.accountOf(hit.budget);
-    this.index.remove(this.tableOf(account, hit.budget), bucketName(hit));
-    this.index.remove(account.bans, banKeyOf(hit));
+    const table = this.tableOf(account, hit.budget);
+    this.index.remove(table, table.get(bucketKey(hit), hit.period));
+    this.unban(account, hit);
   }
 
   override(budget: Budget, subject: string, override: Override | undefined): void {
@@ -129,14 +129,9 @@ export class MemoryStore implements Store {
       return true;
     }
     const now = this.now();
-    const kept = { limit: override.limit, until: now + (override.expiresInMs ?? Infinity) };
+    const kept = { key: subject, limit: override.limit, until: now + (override.expiresInMs ?? Infinity) };
     this.sweeper.wake();
-    return this.index.setOverride(
-      (account.overrides ??= this.index.addOverrideTable(budget)),
-      subject,
-      kept,
-      now,
-    );
+    return this.index.setOverride((account.overrides ??= this.index.addOverrideTable(budget)), kept, now);
   }
 
   /**
@@ -158,7 +153,7 @@ export class MemoryStore implements Store {
       this.ban(claim, now + Math.min(retryAfterMs, budget.ban?.forMs ?? 0), now);
       return undefined;
     }
-    if (claim.banLeftMs > 0) this.index.remove(claim.account.bans, banKeyOf(hit));
+    if (claim.banLeftMs > 0) this.unban(claim.account, hit);
 
     const { bucket } = claim;
     if (receipt !== undefined) claim.receipt = bucket.spend(claim);
@@ -209,19 +204,19 @@ export class MemoryStore implements Store {
     return meter === undefined ? account.logs : (account.meters[meter] ??= this.index.addTable(budget));
   }
 
-  private newBucket({ budget: { meter }, period }: Hit): Bucket {
-    if (meter === undefined) return new LogBucket();
-    if (meter === 'quota') return new Quota(period!.endMs - this.epochMs);
-    return meter === 'bucket' ? new TokenBucket() : new Slots();
+  private newBucket(key: string, { budget: { meter }, period }: Hit): Bucket {
+    if (meter === undefined) return new LogBucket(key, this.index.slab);
+    if (meter === 'quota') return new Quota(key, period!, period!.endMs - this.epochMs);
+    return meter === 'bucket' ? new TokenBucket(key) : new Slots(key);
   }
 
   private claim(hit: Hit, now: number): Claim {
     const { budget, subject } = hit;
     const account = this.accountOf(budget);
     const table = this.tableOf(account, budget);
-    const key = bucketName(hit);
-    const found = table.get(key);
-    const bucket = found ?? this.newBucket(hit);
+    const key = bucketKey(hit);
+    const found = table.get(key, hit.period);
+    const bucket = found ?? this.newBucket(key, hit);
 
     const override = account.overrides?.get(subject);
     const limit = override !== undefined && override.until > now ? override.limit : hit.limit;
@@ -234,7 +229,6 @@ export class MemoryStore implements Store {
       now,
       account,
       table,
-      key,
       bucket,
       isNew: found === undefined,
       size: 0,
@@ -269,7 +263,7 @@ export class MemoryStore implements Store {
     const standing = this.standingOf(claim, now);
     standing.prune(now, windowMs);
     standing.add(hitDate(now, ban.afterRefusals, windowMs), 1);
-    this.index.recount(claim.account.bans, banKeyOf(claim.hit), standing, now);
+    this.index.recount(claim.account.bans, standing, now);
     if (standing.used < ban.afterRefusals) return;
     this.ban(claim, now + ban.forMs, now);
     claim.verdict = 'newly-banned';
@@ -277,25 +271,29 @@ export class MemoryStore implements Store {
   }
 
   private ban(claim: Claim, until: number, now: number): void {
-    if (claim.hit.budget.ban?.perBucket) this.index.remove(claim.table, claim.key);
+    if (claim.hit.budget.ban?.perBucket) this.index.remove(claim.table, claim.bucket);
     const standing = this.standingOf(claim, now);
     standing.clear();
     standing.heldUntil = until;
   }
 
+  private unban({ bans }: Account, hit: Hit): void {
+    this.index.remove(bans, bans.get(banKeyOf(hit)));
+  }
+
   private standingOf({ account: { bans }, hit }: Claim, now: number): LogBucket {
     const key = banKeyOf(hit);
-    return bans.get(key) ?? this.keep(bans, key, new LogBucket(), now);
+    return bans.get(key) ?? this.keep(bans, new LogBucket(key, this.index.slab), now);
   }
 
   /** Brings a bucket that has changed under the caps. */
-  private save({ table, key, bucket, isNew }: Claim, now: number): void {
-    if (isNew) this.keep(table, key, bucket, now);
-    else this.index.recount(table, key, bucket, now);
+  private save({ table, bucket, isNew }: Claim, now: number): void {
+    if (isNew) this.keep(table, bucket, now);
+    else this.index.recount(table, bucket, now);
   }
 
-  private keep<B extends Bucket>(table: Table<B>, key: string, bucket: B, now: number): B {
-    this.index.insert(table, key, bucket, now);
+  private keep<B extends Bucket>(table: Table<B>, bucket: B, now: number): B {
+    this.index.insert(table, bucket, now);
     this.sweeper.wake();
     return bucket;
   }

@@ -1,82 +1,86 @@
-/** V8 keeps the bytes of an array up to this length beside it on the heap, where they are cheap to make. */
-const FIRST_CAPACITY = 64;
-/** What a full array grows by. */
-const GROWTH = 1.2;
+import type { Page, Slab, Tenant } from './slab.js';
+
 /** A gap below 2 ** 48 and units below 2 ** 56. */
 const MAX_ENTRY_BYTES = 15;
-/** The objects around the bytes, on the heap and off it. */
-const OVERHEAD_BYTES = 340;
+/** A queue that has reached the end of its cell gets this many times the room that it needs. */
+const HEADROOM = 1.1;
+
+/** The entry that `read` saw last, in any queue, and the position after it. */
+export const seen = { units: 0, gap: 0, next: 0 };
+
+function readNumber(data: Uint8Array): number {
+  let value = 0;
+  for (let weight = 1; ; weight *= 128) {
+    const byte = data[seen.next++]!;
+    value += (byte & 127) * weight;
+    if (byte < 128) return value;
+  }
+}
+
+/** Returns the position after the number. */
+function writeNumber(data: Uint8Array, at: number, value: number): number {
+  for (; value >= 128; value = Math.floor(value / 128)) data[at++] = (value & 127) | 128;
+  data[at] = value;
+  return at + 1;
+}
 
 /**
  * A queue of a log's entries, each its units and the gap to the next entry's date. Numbers take seven bits to a
  * byte. The lowest bit of a gap says that units follow it; without it they are 1.
+ *
+ * A log extends its queue, so that the two are one object in memory. Positions hold until any queue of the slab
+ * is written to or released.
  */
-export class PackedEntries {
+export class PackedEntries implements Tenant {
+  page: Page;
+  cell = 0;
   /** The positions of the first entry, and of the end of the last. */
   start = 0;
   end = 0;
-  /** The entry that `read` saw last. */
-  units = 0;
-  gap = 0;
-  private data = new Uint8Array(FIRST_CAPACITY);
-  private at = 0;
 
-  /** The memory that the queue takes. */
-  get bytes(): number {
-    return OVERHEAD_BYTES + this.data.length;
+  constructor(slab: Slab) {
+    this.page = slab.nowhere;
   }
 
-  /** Reads the entry at a position into `units` and `gap`, and returns the position of the next. */
-  read(at: number): number {
-    this.at = at;
-    const head = this.readNumber();
-    this.gap = Math.floor(head / 2);
-    this.units = head === 2 * this.gap ? 1 : this.readNumber();
-    return this.at;
+  /** The memory that the entries take beyond the object's own fields. */
+  get entryBytes(): number {
+    return this.page.cellCost;
   }
 
-  push(units: number, gap: number): void {
-    if (this.end + MAX_ENTRY_BYTES > this.data.length) this.makeRoom();
-    this.writeNumber(units === 1 ? 2 * gap : 2 * gap + 1);
-    if (units !== 1) this.writeNumber(units);
+  /** Reads the entry at a position into `seen`, and returns the position of the next. */
+  protected read(at: number): number {
+    const { data } = this.page;
+    seen.next = at;
+    const head = readNumber(data);
+    seen.gap = Math.floor(head / 2);
+    seen.units = head === 2 * seen.gap ? 1 : readNumber(data);
+    return seen.next;
+  }
+
+  protected push(units: number, gap: number): void {
+    this.makeRoom(MAX_ENTRY_BYTES);
+    const { data } = this.page;
+    this.end = writeNumber(data, this.end, units === 1 ? 2 * gap : 2 * gap + 1);
+    if (units !== 1) this.end = writeNumber(data, this.end, units);
   }
 
   /** Puts `entries` in the place of those from position `from` up to `to`. */
-  splice(from: number, to: number, ...entries: [units: number, gap: number][]): void {
-    const rest = this.data.slice(to, this.end);
+  protected splice(from: number, to: number, ...entries: [units: number, gap: number][]): void {
+    const rest = this.page.data.slice(to, this.end);
     this.end = from;
     for (const [units, gap] of entries) this.push(units, gap);
-    if (this.end + rest.length > this.data.length) this.makeRoom(rest.length);
-    this.data.set(rest, this.end);
+    this.makeRoom(rest.length);
+    this.page.data.set(rest, this.end);
     this.end += rest.length;
   }
 
-  /** Moves the entries to the front, of another array if this one is too tight or too loose for them. */
-  private makeRoom(moreBytes = 0): void {
-    const { data, start, end } = this;
-    const needed = end - start + moreBytes + MAX_ENTRY_BYTES;
-    const capacity = Math.ceil(needed * GROWTH) + FIRST_CAPACITY;
-    if (data.length >= needed * Math.sqrt(GROWTH) && data.length <= capacity * GROWTH)
-      data.copyWithin(0, start, end);
-    else {
-      this.data = new Uint8Array(capacity);
-      this.data.set(start === 0 && capacity >= data.length ? data : data.slice(start, end));
-    }
-    this.end -= start;
-    this.start = 0;
+  /** Drops every entry, and frees their memory. */
+  protected release(): void {
+    this.page.slab.release(this);
   }
 
-  private readNumber(): number {
-    let value = 0;
-    for (let weight = 1; ; weight *= 128) {
-      const byte = this.data[this.at++]!;
-      value += (byte & 127) * weight;
-      if (byte < 128) return value;
-    }
-  }
-
-  private writeNumber(value: number): void {
-    for (; value >= 128; value = Math.floor(value / 128)) this.data[this.end++] = (value & 127) | 128;
-    this.data[this.end++] = value;
+  private makeRoom(bytes: number): void {
+    if (this.end + bytes <= this.cell + this.page.cellBytes) return;
+    this.page.slab.fit(this, (this.end - this.start + bytes) * HEADROOM);
   }
 }

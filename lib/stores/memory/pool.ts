@@ -1,60 +1,60 @@
 import { detach } from '../../core/detach.js';
-import type { Table } from './table.js';
+import type { Entry, Table } from './table.js';
 
-export interface Entry<T> {
+export interface Place<T extends Entry> {
   readonly table: Table<T>;
-  readonly key: string;
-  readonly value: T;
+  readonly entry: T;
 }
 
 /** Tables that are counted together, and a cursor that goes round and round their entries. */
-export class Pool<T> {
+export class Pool<T extends Entry> {
   readonly tables: Table<T>[] = [];
   size = 0;
   bytes = 0;
-  private cursor = this.entries();
+  // The cursor goes down the rows, so the entry that fills a removed one's row is one that it has passed.
+  private tableAt = 0;
+  private rowAt = 0;
 
-  constructor(readonly bytesOf: (key: string, value: T) => number) {}
+  constructor(
+    readonly bytesOf: (entry: T) => number,
+    private readonly onRemoved?: (entry: T) => void,
+  ) {}
 
   /** The pool must not be empty. */
-  next(): Entry<T> {
-    let step = this.cursor.next();
-    while (step.done) step = (this.cursor = this.entries()).next();
-    return step.value;
+  next(): Place<T> {
+    let table = this.tables[this.tableAt]!;
+    this.rowAt = Math.min(this.rowAt, table.size);
+    while (this.rowAt === 0) {
+      this.tableAt = (this.tableAt + 1) % this.tables.length;
+      table = this.tables[this.tableAt]!;
+      this.rowAt = table.size;
+    }
+    return { table, entry: table.at(--this.rowAt) };
   }
 
-  /** The table must not have the key. */
-  add(table: Table<T>, key: string, value: T): void {
-    table.shardOf(key).set(detach(key), value);
+  /** The table must not have the entry's key. */
+  add(table: Table<T>, entry: T): void {
+    entry.key = detach(entry.key);
+    table.add(entry);
     this.size++;
-    this.bytes += this.bytesOf(key, value);
+    this.bytes += this.bytesOf(entry);
   }
 
-  remove(table: Table<T>, key: string): void {
-    const shard = table.shardOf(key);
-    const value = shard.get(key);
-    if (value === undefined) return;
-    shard.delete(key);
-    this.bytes -= this.bytesOf(key, value);
-    // A paused iterator keeps alive the storage that its Map has outgrown.
-    if (--this.size === 0) this.cursor = this.entries();
+  remove(table: Table<T>, entry: T | undefined): void {
+    if (entry === undefined || !table.remove(entry)) return;
+    this.size--;
+    this.bytes -= this.bytesOf(entry);
+    this.onRemoved?.(entry);
   }
 
   /** Looks at up to `count` entries and removes the idle ones. Returns how many it removed. */
-  sweep(count: number, isIdle: (entry: Entry<T>) => boolean): number {
+  sweep(count: number, isIdle: (place: Place<T>) => boolean): number {
     const before = this.size;
-    for (let left = Math.min(count, before); left > 0; left--) {
-      const entry = this.next();
-      if (isIdle(entry)) this.remove(entry.table, entry.key);
+    // Only a round from the top is sure to meet every entry, and the cursor may be part of the way down.
+    for (let left = Math.min(count, 2 * before); left > 0 && this.size > 0; left--) {
+      const place = this.next();
+      if (isIdle(place)) this.remove(place.table, place.entry);
     }
     return before - this.size;
-  }
-
-  private *entries(): Generator<Entry<T>, void> {
-    for (const table of this.tables) {
-      for (const shard of table.shards) {
-        if (shard !== undefined) for (const [key, value] of shard) yield { table, key, value };
-      }
-    }
   }
 }

@@ -1,4 +1,5 @@
 import type { Outcome } from '../../limiter/store.js';
+import type { Period } from '../../policy/calendar.js';
 import { reportedUse, type Bucket, type Receipt, type Terms } from './bucket.js';
 
 /** The counter of one calendar period. `quota.lua.ts` is its twin. */
@@ -9,7 +10,11 @@ export class Quota implements Bucket {
   readonly entryBytes = 0;
 
   /** `openUntil` is the end of the period. */
-  constructor(readonly openUntil: number) {}
+  constructor(
+    public key: string,
+    readonly period: Period,
+    readonly openUntil: number,
+  ) {}
 
   open({ limit }: Terms): number {
     return limit;

@@ -10,6 +10,8 @@ export class Slots implements Bucket {
   readonly openUntil = 0;
   readonly entryBytes = 0;
 
+  constructor(public key: string) {}
+
   /** It is never evicted while work is under way, and nothing is lost with it afterwards. */
   get heldUntil(): number {
     return this.used > 0 ? Infinity : 0;

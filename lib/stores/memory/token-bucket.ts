@@ -54,6 +54,8 @@ export class TokenBucket implements Bucket {
   private refilled = 0;
   private returned = 0;
 
+  constructor(public key: string) {}
+
   get entryBytes(): number {
     return 128;
   }
