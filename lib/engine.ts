@@ -20,7 +20,7 @@ import type { Policy } from './policy/policy.js';
 import { RouteTable } from './routes/route-table.js';
 import { policiesOf, type Handler } from './routes/route.js';
 import { createGuardedStore } from './stores/guarded-store.js';
-import { MemoryStore } from './stores/memory/memory-store.js';
+import { isMemoryFactory, MemoryStore } from './stores/memory/memory-store.js';
 
 function checkMeters(policies: Iterable<Policy>, store: GuardedStore): void {
   for (const { name, meter } of policies) {
@@ -39,6 +39,8 @@ export class Engine {
   readonly exhausted = new ExhaustedCallers();
   readonly notices: Notices;
   readonly store: GuardedStore;
+  /** The store, if it is in this process's memory and no code of the app's can reach it. */
+  readonly privateStore: MemoryStore | undefined;
   readonly limiter: Limiter;
   readonly sharedSwitches: SharedSwitches;
   readonly addresses: ClientAddress;
@@ -60,6 +62,7 @@ export class Engine {
     this.notices = new Notices(log);
     const host = { clock: this.clock, evicted: (budget: Budget) => this.evicted(budget) };
     this.store = createGuardedStore(settings.store, host, this.signals, log);
+    this.privateStore = isMemoryFactory(settings.store) ? (this.store as MemoryStore) : undefined;
     const switches = new Switches(settings.enforcement, this.clock);
     this.sharedSwitches = new SharedSwitches(
       switches,

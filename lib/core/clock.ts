@@ -3,11 +3,13 @@ export class Clock {
   /** The time that a test has set, in Unix milliseconds. While it is set, stores use it for their own. */
   heldMs: number | undefined;
 
+  /** Node finds the global through a getter, which takes a quarter as long as reading the time. */
+  private readonly monotonic = performance;
   private readonly originMs = Date.now() - performance.now();
 
   /** Unix milliseconds, with a fraction. */
   now(): number {
-    return this.heldMs ?? this.originMs + performance.now();
+    return this.heldMs ?? this.originMs + this.monotonic.now();
   }
 
   /** Stops the clock, if it still runs, and moves it forward. */

@@ -1,6 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { serviceUnavailable } from '../contracts/respond.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import {
   optional,
   RateLimitConfigError,
@@ -98,31 +99,13 @@ export class RateLimiter {
   }
 
   /** Spends `cost` units if they fit. Under `onStoreFailure: 'reject'`, an outage is a `RateLimitException`. */
-  async consume(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
-    const hit = this.hits.hitOf('consume()', policy, subject, options);
-    if (hit.budget.meter === 'concurrency') {
-      throw new RateLimitConfigError(
-        `consume() would never free the slot of policy '${policy}'. Use reserve() and settle().`,
-      );
-    }
-    if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('consume()', hit.budget, 'limit');
-    const { store, limiter } = this.engine;
-    if (limiter.switches.enforcement === 'off') return resultOf(hit, undefined, true);
-
-    // The hit has no ending to come, so it needs no reservation.
-    let outcome;
+  consume(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
+    // Not `async`, which would cost an answer from memory a twentieth of its time.
     try {
-      const taken = store.take([hit]);
-      outcome = (Array.isArray(taken) ? taken : await taken)[0];
+      return Promise.resolve(this.spend(this.hits.hitOf('consume()', policy, subject, options), subject));
     } catch (error) {
-      if (!(error instanceof StoreUnavailableError)) throw error;
-      limiter.signals.events.send({ type: 'shed', reason: 'store', route: undefined });
-      throw this.storeFailure();
+      return Promise.reject(error);
     }
-    const fits = outcome?.verdict === 'admitted';
-    if (outcome !== undefined && (!fits || limiter.signals.admissions.active))
-      limiter.signals.report(hit, outcome, toDecision(hit, outcome), workOf(subject));
-    return resultOf(hit, outcome, fits);
   }
 
   /** As `consume`, for work whose true cost is known afterwards, or that holds a concurrent slot. */
@@ -255,6 +238,41 @@ export class RateLimiter {
   routeTable(): string {
     const { table, limiter } = this.engine;
     return reportRoutes(table.routes, (policy) => limiter.switches.limitOf(policy));
+  }
+
+  /** The hit has no ending to come, so it needs no reservation. */
+  private spend(hit: PolicyHit, subject: SubjectId): MaybePromise<RateLimitResult> {
+    if (hit.budget.meter === 'concurrency') {
+      throw new RateLimitConfigError(
+        `consume() would never free the slot of policy '${hit.budget.name}'. Use reserve() and settle().`,
+      );
+    }
+    if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('consume()', hit.budget, 'limit');
+    const { privateStore, limiter } = this.engine;
+    if (limiter.switches.enforcement === 'off') return resultOf(hit, undefined, true);
+    if (privateStore === undefined) return this.spendShared(hit, subject);
+    return this.consumed(hit, subject, privateStore.takeOne(hit));
+  }
+
+  private async spendShared(hit: PolicyHit, subject: SubjectId): Promise<RateLimitResult> {
+    let outcomes;
+    try {
+      outcomes = await this.engine.store.take([hit]);
+    } catch (error) {
+      if (!(error instanceof StoreUnavailableError)) throw error;
+      this.engine.signals.events.send({ type: 'shed', reason: 'store', route: undefined });
+      throw this.storeFailure();
+    }
+    return this.consumed(hit, subject, outcomes[0]);
+  }
+
+  /** Reports the outcome of `consume`, and returns its result. */
+  private consumed(hit: PolicyHit, subject: SubjectId, outcome: Outcome | undefined): RateLimitResult {
+    const { signals } = this.engine;
+    const fits = outcome?.verdict === 'admitted';
+    if (outcome !== undefined && (!fits || signals.admissions.active))
+      signals.report(hit, outcome, toDecision(hit, outcome), workOf(subject));
+    return resultOf(hit, outcome, fits);
   }
 
   private setSwitch(name: string, value: SwitchValue, everywhere = false): Promise<void> {

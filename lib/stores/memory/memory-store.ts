@@ -20,6 +20,11 @@ export interface MemoryStoreOptions {
   maxKeys?: Whole;
 }
 
+const factories = new WeakSet<StoreFactory>();
+
+/** Whether `memoryStore` made it. An app's own factory may watch the calls of a memory store that it returns. */
+export const isMemoryFactory = (factory: StoreFactory): boolean => factories.has(factory);
+
 /** Counts in this process. Every decision is synchronous. */
 export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
   const { maxKeys, maxBytes } = readOptions(options, 'memoryStore()', ['maxBytes', 'maxKeys']);
@@ -27,7 +32,9 @@ export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
     optional(maxKeys, 'memoryStore(): maxKeys', (value, name) => readWhole(value, name, 1)),
     optional(maxBytes, 'memoryStore(): maxBytes', (value, name) => readWhole(value, name, MIN_BYTES)),
   );
-  return (host) => new MemoryStore(host, caps);
+  const factory: StoreFactory = (host) => new MemoryStore(host, caps);
+  factories.add(factory);
+  return factory;
 }
 
 /** All that is kept for one budget. */
@@ -79,11 +86,39 @@ export class MemoryStore implements Store {
   }
 
   take(hits: readonly Hit[]): Outcome[] {
+    if (hits.length === 1) return [this.takeOne(hits[0]!)];
     const now = this.now();
-    if (hits.length === 1) return [this.settle(this.claim(hits[0]!, now), true, now)];
     const claims = hits.map((hit) => this.claim(hit, now));
     const allowed = claims.every(({ verdict, hit }) => verdict === 'admitted' || hit.shadow);
     return claims.map((claim) => this.settle(claim, allowed, now));
+  }
+
+  takeOne(hit: Hit): Outcome {
+    const now = this.now();
+    const { budget } = hit;
+    const account = this.accountOf(budget);
+    const table = this.tableOf(account, budget);
+    const bucket = table.get(bucketKey(hit), hit.period);
+    if (bucket !== undefined && budget.ban === undefined) {
+      // Most hits are a known subject's and fit. They need no claim.
+      const limit = account.overrides === undefined ? hit.limit : limitOf(hit, account, now);
+      const terms = { hit, limit, now };
+      const size = bucket.open(terms);
+      if (bucket.used + hit.cost <= size) {
+        const receipt = bucket.spend(terms);
+        if (bucket.entryBytes !== bucket.countedBytes) this.index.recount(table, bucket, now);
+        const resetMs = growsInMs(bucket, terms, size);
+        return {
+          verdict: 'admitted',
+          limit,
+          remaining: size - bucket.used,
+          retryAfterMs: 0,
+          resetMs,
+          receipt,
+        };
+      }
+    }
+    return this.settle(this.claimOn(bucket, account, table, hit, now), true, now);
   }
 
   peek(hits: readonly Hit[]): Outcome[] {
@@ -211,17 +246,21 @@ export class MemoryStore implements Store {
   }
 
   private claim(hit: Hit, now: number): Claim {
-    const { budget, subject } = hit;
-    const account = this.accountOf(budget);
-    const table = this.tableOf(account, budget);
-    const key = bucketKey(hit);
-    const found = table.get(key, hit.period);
-    const bucket = found ?? this.newBucket(key, hit);
+    const account = this.accountOf(hit.budget);
+    const table = this.tableOf(account, hit.budget);
+    return this.claimOn(table.get(bucketKey(hit), hit.period), account, table, hit, now);
+  }
 
-    const override = account.overrides?.get(subject);
-    const limit = override !== undefined && override.until > now ? override.limit : hit.limit;
-
-    const bannedUntil = budget.ban && account.bans.get(banKeyOf(hit))?.heldUntil;
+  private claimOn(
+    found: Bucket | undefined,
+    account: Account,
+    table: Table<Bucket>,
+    hit: Hit,
+    now: number,
+  ): Claim {
+    const bucket = found ?? this.newBucket(bucketKey(hit), hit);
+    const limit = limitOf(hit, account, now);
+    const bannedUntil = hit.budget.ban && account.bans.get(banKeyOf(hit))?.heldUntil;
     const banLeftMs = Math.max(0, (bannedUntil ?? now) - now);
     const claim: Claim = {
       hit,
@@ -312,6 +351,17 @@ function hold({ hit: { budget }, bucket, now }: Claim, waitMs: number): void {
   bucket.heldUntil = now + (isMadeUp ? Math.min(waitMs, MADE_UP_HOLD_MS) : waitMs);
 }
 
+function limitOf({ subject, limit }: Hit, { overrides }: Account, now: number): number {
+  const override = overrides?.get(subject);
+  return override !== undefined && override.until > now ? override.limit : limit;
+}
+
+/** The time until more would pass than now. */
+function growsInMs(bucket: Bucket, terms: Terms, size: number): number {
+  const { used } = bucket;
+  return used === 0 || size <= 0 ? bucket.idleWaitMs(terms) : bucket.waitMs(terms, used - size + 1);
+}
+
 function outcomeOf(claim: Claim): Outcome {
   const { hit, bucket, limit, size, verdict, banLeftMs, receipt } = claim;
   const { used } = bucket;
@@ -321,8 +371,6 @@ function outcomeOf(claim: Claim): Outcome {
     const retryAfterMs = hit.budget.ban?.perBucket ? banLeftMs : Math.max(waitMs, banLeftMs);
     return { verdict, limit, remaining: 0, retryAfterMs, resetMs: retryAfterMs, receipt };
   }
-  const growsInMs =
-    used === 0 || size <= 0 ? bucket.idleWaitMs(claim) : bucket.waitMs(claim, used - size + 1);
-  const resetMs = waitMs > 0 ? Math.min(waitMs, growsInMs) : growsInMs;
+  const resetMs = Math.min(waitMs > 0 ? waitMs : Infinity, growsInMs(bucket, claim, size));
   return { verdict, limit, remaining: Math.max(0, size - used), retryAfterMs: waitMs, resetMs, receipt };
 }
