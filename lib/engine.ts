@@ -9,6 +9,7 @@ import { HitBuilder } from './http/hit-builder.js';
 import { GUARDS_ONLY } from './http/platform/index.js';
 import { ProxyWatch } from './http/proxy-watch.js';
 import { Subjects } from './http/subjects.js';
+import { CredentialSubjects } from './limiter/credential-subjects.js';
 import { Signals, type Log } from './limiter/events.js';
 import { Limiter } from './limiter/limiter.js';
 import { Notices } from './limiter/notices.js';
@@ -51,6 +52,7 @@ export class Engine {
   readonly graphql: GraphqlFields;
   /** Replaced when the app gets its HTTP adapter. */
   platform = GUARDS_ONLY;
+  private readonly credentialSubjects: CredentialSubjects;
   private fixedTable: RouteTable | undefined;
 
   constructor(
@@ -63,16 +65,24 @@ export class Engine {
     const host = { clock: this.clock, evicted: (budget: Budget) => this.evicted(budget) };
     this.store = createGuardedStore(settings.store, host, this.signals, log);
     this.privateStore = isMemoryFactory(settings.store) ? (this.store as MemoryStore) : undefined;
+    this.credentialSubjects = new CredentialSubjects(this.privateStore !== undefined);
     const switches = new Switches(settings.enforcement, this.clock);
     this.sharedSwitches = new SharedSwitches(
       switches,
       this.store instanceof MemoryStore ? undefined : this.store,
       log,
     );
-    this.limiter = new Limiter(this.store, switches, this.signals, log, settings.maxInFlight);
+    this.limiter = new Limiter(
+      this.store,
+      switches,
+      this.signals,
+      log,
+      settings.maxInFlight,
+      this.credentialSubjects,
+    );
     this.addresses = new ClientAddress(settings, this);
     this.proxyWatch = new ProxyWatch(this.signals, log);
-    this.subjects = new Subjects(settings, this.notices);
+    this.subjects = new Subjects(settings, this.credentialSubjects, this.notices);
     this.hitBuilder = new HitBuilder(this.subjects, this.limiter, this.clock, this.notices);
     this.gate = new Gate(this, settings.gate === 'manual', answer);
     this.graphql = new GraphqlFields(this);
@@ -105,7 +115,7 @@ export class Engine {
   async close(): Promise<void> {
     this.sharedSwitches.close();
     this.gate.close();
-    this.subjects.close();
+    this.credentialSubjects.close();
     await this.store.close();
   }
 

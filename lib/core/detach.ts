@@ -3,5 +3,7 @@
  * address cut from a forwarded header would keep that header alive for as long as its bucket.
  */
 export function detach(text: string): string {
-  return Buffer.from(text).toString();
+  const copy = Buffer.from(text).toString();
+  // UTF-8 cannot spell half of a surrogate pair.
+  return copy === text ? copy : Buffer.from(text, 'utf16le').toString('utf16le');
 }

@@ -1,7 +1,7 @@
 import { addressSubject } from '../core/address.js';
-import { DigestCache } from '../core/digest-cache.js';
 import { digest } from '../core/digest.js';
 import { invalid, RateLimitConfigError } from '../core/validation.js';
+import type { CredentialSubjects } from '../limiter/credential-subjects.js';
 import type { Notices } from '../limiter/notices.js';
 import type { Policy, SubjectId } from '../policy/policy.js';
 import type { Route } from '../routes/route.js';
@@ -24,8 +24,6 @@ export function partitionOf({ per }: Policy, { identity }: Route, params: Params
 
 /** Turns a request, or an identifier as people know it, into the subject that a store may see. */
 export class Subjects {
-  /** Only for authenticated credentials: bearer values are secret, and a caller can make up keys. */
-  private readonly ids = new DigestCache();
   private readonly credentials: Credentials;
 
   constructor(
@@ -33,6 +31,7 @@ export class Subjects {
       readonly credential?: (request: HttpRequest) => SubjectId;
       readonly ipv6Prefix: number;
     },
+    private readonly ofCredentials: CredentialSubjects,
     notices: Notices,
   ) {
     this.credentials = new Credentials(settings.credential, notices);
@@ -44,7 +43,9 @@ export class Subjects {
     if (by === 'ip') return address;
     if (by === 'token') {
       const id = this.credentials.idOf(request);
-      return id === undefined ? digestOf(this.credentials.standInFor(request, address)) : this.ids.of(id);
+      if (id !== undefined) return this.ofCredentials.ofId(id);
+      const standIn = this.credentials.standInFor(request, address);
+      return standIn === undefined ? undefined : this.ofCredentials.ofStandIn(standIn);
     }
     if (by === 'bearer') return digestOf(BEARER.exec(request.headers.authorization ?? '')?.[1]);
     const text = textOf(key!(request, { address }), `The key of policy '${name}'`);
@@ -63,20 +64,16 @@ export class Subjects {
 
   /** Stands in for a key that could not be read, so that the request counts and strangers stay apart. */
   ofAddress(address: string): string {
-    return digest(`address ${address}`);
+    return this.ofCredentials.ofStandIn(`address ${address}`);
   }
 
   ofPlain(policy: Policy, subject: SubjectId): string {
     const text = textOf(subject, 'A subject');
     if (!text) throw invalid(`The subject for policy '${policy.name}'`, 'a text or a number', subject);
     if (policy.by === 'bearer') return digest(BEARER.exec(text)?.[1] ?? text);
-    if (policy.by !== 'ip') return policy.by === 'token' ? this.ids.of(text) : digest(text);
+    if (policy.by !== 'ip') return policy.by === 'token' ? this.ofCredentials.ofId(text) : digest(text);
     const address = addressSubject(text, this.settings.ipv6Prefix);
     if (address !== undefined) return address;
     throw new RateLimitConfigError(`The subject for policy '${policy.name}' must be an IP address.`);
-  }
-
-  close(): void {
-    this.ids.clear();
   }
 }

@@ -35,7 +35,9 @@ export interface Decision {
 /** The most that a budget can hold. A bucket that does not refill holds nothing. */
 export const sizeOf = (limit: number, burst: number | undefined): number => limit && (burst ?? limit);
 
-export function toDecision({ budget, subject, cost, burst, period }: PolicyHit, outcome: Outcome): Decision {
+/** A caller's hit may hold a credential as its subject, and goes through `Limiter.decisionOf`, which hides it. */
+export function toDecision(hit: PolicyHit, outcome: Outcome, subject = hit.subject): Decision {
+  const { budget, cost, burst, period } = hit;
   const { verdict } = outcome;
   return {
     policy: budget.name,

@@ -1,9 +1,10 @@
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { Policy } from '../policy/policy.js';
+import type { CredentialSubjects } from './credential-subjects.js';
 import { toDecision, type Decision } from './decision.js';
 import type { Log, Signals } from './events.js';
 import type { Reservation } from './reservation.js';
-import { StoreUnavailableError, type GuardedStore, type PolicyHit } from './store.js';
+import { StoreUnavailableError, type GuardedStore, type Outcome, type PolicyHit } from './store.js';
 import type { Switches } from './switches.js';
 
 /** Turns hits into a reservation. It knows nothing of HTTP, and serves requests and `RateLimiter` alike. */
@@ -17,10 +18,15 @@ export class Limiter {
     readonly signals: Signals,
     readonly log: Log,
     readonly maxInFlight: number | undefined,
+    private readonly credentials: CredentialSubjects,
   ) {}
 
   isShadow(policy: Policy): boolean {
     return policy.shadow || this.switches.enforcement === 'shadow';
+  }
+
+  decisionOf(hit: PolicyHit, outcome: Outcome): Decision {
+    return toDecision(hit, outcome, this.credentials.shown(hit));
   }
 
   /** Adds all of the hits to the reservation or none; its `refusal` says which. */
@@ -42,7 +48,7 @@ export class Limiter {
   /** What each hit's policy would decide, spending nothing. A policy that an outage lets pass decides nothing. */
   async peek(hits: readonly PolicyHit[]): Promise<Decision[]> {
     const outcomes = hits.length === 0 ? [] : await this.store.peek(hits);
-    return outcomes.flatMap((outcome, index) => (outcome ? toDecision(hits[index]!, outcome) : []));
+    return outcomes.flatMap((outcome, index) => (outcome ? this.decisionOf(hits[index]!, outcome) : []));
   }
 }
 

@@ -1,5 +1,5 @@
 import { RateLimitConfigError } from '../core/validation.js';
-import { toDecision, type Decision, type OutageReason } from './decision.js';
+import type { Decision, OutageReason } from './decision.js';
 import { messageOf, type Work } from './events.js';
 import type { Limiter } from './limiter.js';
 import type { Outcome, PolicyHit } from './store.js';
@@ -81,7 +81,7 @@ export class Reservation {
     for (let index = 0; index < hits.length; index++) {
       const hit = hits[index]!;
       const outcome = outcomes[index];
-      const decision = outcome && toDecision(hit, outcome);
+      const decision = outcome && this.limiter.decisionOf(hit, outcome);
       const receipt = outcome === undefined ? this.limiter.store.receiptOf?.(hit) : outcome.receipt;
       this.charges.push({ hit, decision, receipt });
       if (receipt !== undefined)

@@ -44,7 +44,7 @@ export interface Hit {
   readonly shadow: boolean;
 }
 
-/** A hit as the limiter makes it, with the whole policy behind its budget. */
+/** A hit as the limiter makes it, with the whole policy behind its budget. `CredentialSubjects` says when its subject is an id. */
 export interface PolicyHit extends Hit {
   readonly budget: Policy;
 }

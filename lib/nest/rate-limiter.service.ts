@@ -15,7 +15,7 @@ import { Engine } from '../engine.js';
 import { requestOf, type Context } from '../graphql/context.js';
 import type { HttpRequest } from '../http/messages.js';
 import { usageOf, type Usage } from '../http/usage.js';
-import { sizeOf, toDecision, type Decision } from '../limiter/decision.js';
+import { sizeOf, type Decision } from '../limiter/decision.js';
 import { messageOf, type RateLimitEvent, type Work } from '../limiter/events.js';
 import { Reservation } from '../limiter/reservation.js';
 import { StoreUnavailableError, type Outcome, type PolicyHit } from '../limiter/store.js';
@@ -268,10 +268,10 @@ export class RateLimiter {
 
   /** Reports the outcome of `consume`, and returns its result. */
   private consumed(hit: PolicyHit, subject: SubjectId, outcome: Outcome | undefined): RateLimitResult {
-    const { signals } = this.engine;
+    const { signals, limiter } = this.engine;
     const fits = outcome?.verdict === 'admitted';
     if (outcome !== undefined && (!fits || signals.admissions.active))
-      signals.report(hit, outcome, toDecision(hit, outcome), workOf(subject));
+      signals.report(hit, outcome, limiter.decisionOf(hit, outcome), workOf(subject));
     return resultOf(hit, outcome, fits);
   }
 

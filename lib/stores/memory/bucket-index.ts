@@ -13,7 +13,7 @@ export interface KeptOverride extends Entry {
 }
 
 // The most that each takes in 64-bit V8 with its row in a table, besides the characters of its key.
-const BUCKET_BYTES = 232 + INDEX_BYTES_PER_ROW;
+const BUCKET_BYTES = 216 + INDEX_BYTES_PER_ROW;
 const OVERRIDE_BYTES = 104 + INDEX_BYTES_PER_ROW;
 
 /** An eviction takes the least used of this many buckets, and looks no further than the second figure. */
@@ -22,7 +22,9 @@ const EVICTION_REACH = 256;
 /** The share that authenticated subjects cannot take from the others, nor quotas or overrides from buckets. */
 const RESERVE = 0.1;
 
-const bucketBytes = (bucket: Bucket): number => BUCKET_BYTES + bucket.key.length + bucket.countedBytes;
+/** One character beyond Latin-1 makes V8 keep each in two bytes. */
+const keyBytes = ({ key }: Entry): number => 2 * key.length;
+const bucketBytes = (bucket: Bucket): number => BUCKET_BYTES + keyBytes(bucket) + bucket.countedBytes;
 
 /** Frees the cell of a bucket that is not in the index. A decision under way may still spend from it. */
 function discard(bucket: Bucket): void {
@@ -52,7 +54,7 @@ export class BucketIndex {
     'before-auth': new StagePools(),
     'after-auth': new StagePools(),
   };
-  private readonly overrides = new Pool<KeptOverride>(({ key }) => OVERRIDE_BYTES + key.length);
+  private readonly overrides = new Pool<KeptOverride>((override) => OVERRIDE_BYTES + keyBytes(override));
 
   constructor(
     private readonly caps: Caps,
