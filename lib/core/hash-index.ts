@@ -17,11 +17,14 @@ const NO_SLOTS = new Int32Array(2);
 /** Callers cannot know it, so they cannot choose texts that collide. */
 const SEED = randomInt(2 ** 30);
 
+/** Under Jest, each use of a global is a slow call. */
+const { imul } = Math;
+
 /** A hash of 32 bits that holds for this process only. Each `salt` gives a text another one. */
 export function hashOf(text: string, salt = 0): number {
   let hash = SEED ^ salt;
   for (let at = 0; at < text.length; at++) {
-    hash = Math.imul(hash ^ text.charCodeAt(at), 0x9e3779b1);
+    hash = imul(hash ^ text.charCodeAt(at), 0x9e3779b1);
     hash ^= hash >>> 15;
   }
   return hash;

@@ -104,7 +104,8 @@ export class RateLimiter {
     try {
       return Promise.resolve(this.spend(this.hits.hitOf('consume()', policy, subject, options), subject));
     } catch (error) {
-      return Promise.reject(error);
+      const failure = error as Error;
+      return Promise.reject(failure);
     }
   }
 
@@ -113,14 +114,20 @@ export class RateLimiter {
     const hit = this.hits.hitOf('reserve()', policy, subject, options, this.engine.store.correct ? 0 : 1);
     if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('reserve()', hit.budget, 'limit');
     const { limiter } = this.engine;
-    const reservation = await limiter.reserve([hit], new Reservation(limiter, workOf(subject)));
+    const reserved = limiter.reserve([hit], new Reservation(limiter, workOf(subject)));
+    const reservation = reserved instanceof Promise ? await reserved : reserved;
     if (reservation.refusal === 'store') throw this.storeFailure();
     const decision = reservation.decisionOf(hit);
     const settle = (actual?: Whole): void => {
       reservation.freeSlots();
       reservation.settle(policy, readCost(actual ?? hit.cost, 'The argument of settle()'));
     };
-    return Object.assign(resultOf(hit, decision, decision?.allowed === true), { settle });
+    const { allowed, limit, remaining, retryAfterMs, resetMs, neverFits } = resultOf(
+      hit,
+      decision,
+      decision?.allowed === true,
+    );
+    return { allowed, limit, remaining, retryAfterMs, resetMs, neverFits, settle };
   }
 
   /**

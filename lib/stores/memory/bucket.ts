@@ -33,7 +33,7 @@ export interface Bucket extends Entry {
   /** Takes note of a hit that it has refused. */
   refuse?(terms: Terms): void;
   /** Makes a hit of this bucket count for `units`. */
-  correct(terms: Terms, receipt: Receipt, units: number): void;
+  correct?(terms: Terms, receipt: Receipt, units: number): void;
   /** The time until `units` of those in use are free, and at least one. */
   waitMs(terms: Terms, units: number): number;
   /** The wait to name where none would help. */

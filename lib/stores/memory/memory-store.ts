@@ -1,13 +1,23 @@
-import { hitDate } from './sliding-log.js';
 import type { Budget, Hit, Outcome, Override, Store, StoreFactory, StoreHost } from '../../limiter/store.js';
 import { optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
 import type { Meter } from '../../policy/policy.js';
 import { bucketKey } from '../bucket-names.js';
-import type { Bucket, Receipt, Terms } from './bucket.js';
-import { BucketIndex, type KeptOverride } from './bucket-index.js';
+import type { Bucket, Receipt } from './bucket.js';
+import { BucketIndex } from './bucket-index.js';
 import { capsOf, MIN_BYTES, type Caps } from './caps.js';
+import {
+  banKeyOf,
+  bucketOf,
+  growsInMs,
+  hold,
+  limitOf,
+  outcomeOf,
+  type Account,
+  type Claim,
+} from './claim.js';
 import { LogBucket } from './log-bucket.js';
 import { Quota } from './quota.js';
+import { hitDate } from './sliding-log.js';
 import { Slots } from './slots.js';
 import { Sweeper } from './sweeper.js';
 import type { Table } from './table.js';
@@ -37,31 +47,8 @@ export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
   return factory;
 }
 
-/** All that is kept for one budget. */
-interface Account {
-  readonly logs: Table<Bucket>;
-  readonly meters: Partial<Record<Meter, Table<Bucket>>>;
-  /** By subject or bucket: the log is its recent refusals, and `heldUntil` the end of its ban. */
-  readonly bans: Table<LogBucket>;
-  /** Made with the first override, so that a budget without any looks none up. */
-  overrides: Table<KeptOverride> | undefined;
-}
-
-/** A hit with its bucket looked up and its verdict reached, before anything is changed. */
-interface Claim extends Terms {
-  readonly account: Account;
-  readonly table: Table<Bucket>;
-  readonly bucket: Bucket;
-  readonly isNew: boolean;
-  /** The most that the bucket may have in use. */
-  size: number;
-  verdict: Outcome['verdict'];
-  banLeftMs: number;
-  receipt: Receipt | undefined;
-}
-
-const banKeyOf = (hit: Hit): string =>
-  hit.budget.ban?.perBucket ? `${hit.subject} ${hit.partition}` : hit.subject;
+/** A shared store does not say when an override ends; this is how long an outage may keep one going. */
+const FOLLOWED_OVERRIDE_MS = 3_600_000;
 
 export class MemoryStore implements Store {
   readonly available = true;
@@ -93,29 +80,24 @@ export class MemoryStore implements Store {
     return claims.map((claim) => this.settle(claim, allowed, now));
   }
 
+  /** `take` for one hit. */
   takeOne(hit: Hit): Outcome {
     const now = this.now();
     const { budget } = hit;
     const account = this.accountOf(budget);
     const table = this.tableOf(account, budget);
-    const bucket = table.get(bucketKey(hit), hit.period);
+    const bucket = bucketOf(hit, table);
+    // Most hits are a known subject's and fit. They need no claim.
     if (bucket !== undefined && budget.ban === undefined) {
-      // Most hits are a known subject's and fit. They need no claim.
-      const limit = account.overrides === undefined ? hit.limit : limitOf(hit, account, now);
+      const limit = limitOf(hit, account, now);
       const terms = { hit, limit, now };
       const size = bucket.open(terms);
       if (bucket.used + hit.cost <= size) {
         const receipt = bucket.spend(terms);
         if (bucket.entryBytes !== bucket.countedBytes) this.index.recount(table, bucket, now);
+        const remaining = size - bucket.used;
         const resetMs = growsInMs(bucket, terms, size);
-        return {
-          verdict: 'admitted',
-          limit,
-          remaining: size - bucket.used,
-          retryAfterMs: 0,
-          resetMs,
-          receipt,
-        };
+        return { verdict: 'admitted', limit, remaining, retryAfterMs: 0, resetMs, receipt };
       }
     }
     return this.settle(this.claimOn(bucket, account, table, hit, now), true, now);
@@ -131,12 +113,13 @@ export class MemoryStore implements Store {
   }
 
   correct(hit: Hit, receipt: unknown, units: number): void {
-    if (units !== 0 && hit.budget.meter === 'concurrency') return;
-    const now = this.now();
     const spent = receipt as Receipt;
+    // Slots need neither the time nor a search: after a reset, theirs is a bucket that nobody reads.
+    if (spent.bucket instanceof Slots) return units === 0 ? spent.bucket.free(spent) : undefined;
+    const now = this.now();
     const claim = this.claim(hit, now);
     if (claim.bucket !== spent.bucket) return;
-    claim.bucket.correct(claim, spent, units);
+    claim.bucket.correct?.(claim, spent, units);
     spent.units = units;
     this.save(claim, now);
   }
@@ -144,7 +127,7 @@ export class MemoryStore implements Store {
   reset(hit: Hit): void {
     const account = this.accountOf(hit.budget);
     const table = this.tableOf(account, hit.budget);
-    this.index.remove(table, table.get(bucketKey(hit), hit.period));
+    this.index.remove(table, bucketOf(hit, table));
     this.unban(account, hit);
   }
 
@@ -248,7 +231,7 @@ export class MemoryStore implements Store {
   private claim(hit: Hit, now: number): Claim {
     const account = this.accountOf(hit.budget);
     const table = this.tableOf(account, hit.budget);
-    return this.claimOn(table.get(bucketKey(hit), hit.period), account, table, hit, now);
+    return this.claimOn(bucketOf(hit, table), account, table, hit, now);
   }
 
   private claimOn(
@@ -336,41 +319,4 @@ export class MemoryStore implements Store {
     this.sweeper.wake();
     return bucket;
   }
-}
-
-/** A shared store does not say when an override ends; this is how long an outage may keep one going. */
-const FOLLOWED_OVERRIDE_MS = 3_600_000;
-const MADE_UP_HOLD_MS = 60_000;
-
-/**
- * Keeps the bucket of a refused subject from eviction. A quota that anyone can make up is held for
- * a minute at a time, or such quotas could fill the store for a month.
- */
-function hold({ hit: { budget }, bucket, now }: Claim, waitMs: number): void {
-  const isMadeUp = budget.meter === 'quota' && budget.stage === 'before-auth';
-  bucket.heldUntil = now + (isMadeUp ? Math.min(waitMs, MADE_UP_HOLD_MS) : waitMs);
-}
-
-function limitOf({ subject, limit }: Hit, { overrides }: Account, now: number): number {
-  const override = overrides?.get(subject);
-  return override !== undefined && override.until > now ? override.limit : limit;
-}
-
-/** The time until more would pass than now. */
-function growsInMs(bucket: Bucket, terms: Terms, size: number): number {
-  const { used } = bucket;
-  return used === 0 || size <= 0 ? bucket.idleWaitMs(terms) : bucket.waitMs(terms, used - size + 1);
-}
-
-function outcomeOf(claim: Claim): Outcome {
-  const { hit, bucket, limit, size, verdict, banLeftMs, receipt } = claim;
-  const { used } = bucket;
-  const excess = verdict === 'admitted' ? 0 : used - size + hit.cost;
-  const waitMs = excess <= 0 ? 0 : hit.cost > size ? bucket.idleWaitMs(claim) : bucket.waitMs(claim, excess);
-  if (banLeftMs > 0) {
-    const retryAfterMs = hit.budget.ban?.perBucket ? banLeftMs : Math.max(waitMs, banLeftMs);
-    return { verdict, limit, remaining: 0, retryAfterMs, resetMs: retryAfterMs, receipt };
-  }
-  const resetMs = Math.min(waitMs > 0 ? waitMs : Infinity, growsInMs(bucket, claim, size));
-  return { verdict, limit, remaining: Math.max(0, size - used), retryAfterMs: waitMs, resetMs, receipt };
 }

@@ -28,9 +28,10 @@ export class Slots implements Bucket {
     return { bucket: this, units: hit.cost };
   }
 
-  /** Slots can only be freed. */
-  correct(_terms: Terms, receipt: Receipt): void {
+  /** Slots cannot be corrected, only freed. */
+  free(receipt: Receipt): void {
     this.used -= receipt.units;
+    receipt.units = 0;
   }
 
   waitMs(): number {
