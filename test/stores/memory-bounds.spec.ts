@@ -180,6 +180,8 @@ describe('on the heap', () => {
   test.each([
     ['an IPv4 address cut from a long header', { headerBytes: 2000 }],
     ['an IPv6 address', { version: 6 }],
+    ['a credential cut from a long header', { idLength: 24, headerBytes: 2000 }],
+    ['a credential of 1,000 characters', { idLength: 1000 }],
   ])(
     '%s with one hit takes at most 200 bytes, and gives them back when idle',
     async (_name, input) => {
@@ -220,7 +222,7 @@ describe('on the heap and off it', () => {
 
   test.each([
     // Shorter logs would meet the cap on keys first.
-    ['the memory store', 128, { subjects: 245_000, hits: 60 }],
+    ['the memory store', 128, { subjects: 245_000, hits: 32, windowMs: 1e13 }],
     ['the local copy', 64, { asLocalCopy: true }],
     ['a local copy with maxLocalBytes', 8, { asLocalCopy: true, options: { maxLocalBytes: 8 * MB } }],
   ])(

@@ -1,18 +1,20 @@
-// Measures the heap that one-hit addresses take in the memory store, and what is left once they are idle.
+// Measures the memory that one-hit subjects take in the memory store, and what is left once they are idle.
 import 'reflect-metadata';
 import { setTimeout } from 'node:timers/promises';
 import { NestFactory } from '@nestjs/core';
 import { memoryStore, RateLimiter, RateLimitModule } from 'nestjs-scoped-rate-limit';
 import { rateLimitTesting } from 'nestjs-scoped-rate-limit/testing';
 
-const { count, maxKeys, headerBytes = 0, version = 4 } = JSON.parse(process.argv[2]);
+const { count, maxKeys, headerBytes = 0, version = 4, idLength } = JSON.parse(process.argv[2]);
 const options = { store: memoryStore({ maxKeys }) };
 const app = await NestFactory.createApplicationContext(RateLimitModule.forRoot(options), { logger: false });
 const limiter = app.get(RateLimiter);
 
 function heap() {
   globalThis.gc();
-  return process.memoryUsage().heapUsed;
+  globalThis.gc();
+  const { heapUsed, arrayBuffers } = process.memoryUsage();
+  return heapUsed + arrayBuffers;
 }
 
 function address(n) {
@@ -23,7 +25,11 @@ function address(n) {
 const before = heap();
 for (let n = 0; n < count; n++) {
   // Cut from a longer text, as a forwarded address is from its header.
-  await limiter.consume('ip', `${'x'.repeat(headerBytes)},${address(n)}`.slice(headerBytes + 1));
+  const subject = idLength ? `${n}`.padEnd(idLength, 'k') : address(n);
+  await limiter.consume(
+    idLength ? 'token' : 'ip',
+    `${'x'.repeat(headerBytes)},${subject}`.slice(headerBytes + 1),
+  );
 }
 const fullBytes = heap() - before;
 
