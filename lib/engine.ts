@@ -9,6 +9,7 @@ import { HitBuilder } from './http/hit-builder.js';
 import { GUARDS_ONLY } from './http/platform/index.js';
 import { ProxyWatch } from './http/proxy-watch.js';
 import { Subjects } from './http/subjects.js';
+import { CredentialSubjects } from './limiter/credential-subjects.js';
 import { Signals, type Log } from './limiter/events.js';
 import { Limiter } from './limiter/limiter.js';
 import { Notices } from './limiter/notices.js';
@@ -20,7 +21,7 @@ import type { Policy } from './policy/policy.js';
 import { RouteTable } from './routes/route-table.js';
 import { policiesOf, type Handler } from './routes/route.js';
 import { createGuardedStore } from './stores/guarded-store.js';
-import { MemoryStore } from './stores/memory/memory-store.js';
+import { isMemoryFactory, MemoryStore } from './stores/memory/memory-store.js';
 
 function checkMeters(policies: Iterable<Policy>, store: GuardedStore): void {
   for (const { name, meter } of policies) {
@@ -39,6 +40,8 @@ export class Engine {
   readonly exhausted = new ExhaustedCallers();
   readonly notices: Notices;
   readonly store: GuardedStore;
+  /** The store, if it is in this process's memory and no code of the app's can reach it. */
+  readonly privateStore: MemoryStore | undefined;
   readonly limiter: Limiter;
   readonly sharedSwitches: SharedSwitches;
   readonly addresses: ClientAddress;
@@ -51,6 +54,7 @@ export class Engine {
   platform = GUARDS_ONLY;
   /** A socket can outlive the app. What it owes is then dropped, since a hit would start the store's timers again. */
   isClosed = false;
+  private readonly credentialSubjects: CredentialSubjects;
   private fixedTable: RouteTable | undefined;
 
   constructor(
@@ -62,16 +66,25 @@ export class Engine {
     this.notices = new Notices(log);
     const host = { clock: this.clock, evicted: (budget: Budget) => this.evicted(budget) };
     this.store = createGuardedStore(settings.store, host, this.signals, log);
+    this.privateStore = isMemoryFactory(settings.store) ? (this.store as MemoryStore) : undefined;
+    this.credentialSubjects = new CredentialSubjects(this.privateStore !== undefined);
     const switches = new Switches(settings.enforcement, this.clock);
     this.sharedSwitches = new SharedSwitches(
       switches,
       this.store instanceof MemoryStore ? undefined : this.store,
       log,
     );
-    this.limiter = new Limiter(this.store, switches, this.signals, log, settings.maxInFlight);
+    this.limiter = new Limiter(
+      this.store,
+      switches,
+      this.signals,
+      log,
+      settings.maxInFlight,
+      this.credentialSubjects,
+    );
     this.addresses = new ClientAddress(settings, this);
     this.proxyWatch = new ProxyWatch(this.signals, log);
-    this.subjects = new Subjects(settings, this.notices);
+    this.subjects = new Subjects(settings, this.credentialSubjects, this.notices);
     this.hitBuilder = new HitBuilder(this.subjects, this.limiter, this.clock, this.notices);
     this.gate = new Gate(this, settings.gate === 'manual', answer);
     this.graphql = new GraphqlFields(this);
@@ -105,7 +118,7 @@ export class Engine {
     this.isClosed = true;
     this.sharedSwitches.close();
     this.gate.close();
-    this.subjects.close();
+    this.credentialSubjects.close();
     await this.store.close();
   }
 

@@ -1,6 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { serviceUnavailable } from '../contracts/respond.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import {
   optional,
   RateLimitConfigError,
@@ -14,7 +15,7 @@ import { Engine } from '../engine.js';
 import { requestOf, type Context } from '../graphql/context.js';
 import type { HttpRequest } from '../http/messages.js';
 import { usageOf, type Usage } from '../http/usage.js';
-import { sizeOf, toDecision, type Decision } from '../limiter/decision.js';
+import { sizeOf, type Decision } from '../limiter/decision.js';
 import { messageOf, type RateLimitEvent, type Work } from '../limiter/events.js';
 import { Reservation } from '../limiter/reservation.js';
 import { StoreUnavailableError, type Outcome, type PolicyHit } from '../limiter/store.js';
@@ -98,31 +99,14 @@ export class RateLimiter {
   }
 
   /** Spends `cost` units if they fit. Under `onStoreFailure: 'reject'`, an outage is a `RateLimitException`. */
-  async consume(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
-    const hit = this.hits.hitOf('consume()', policy, subject, options);
-    if (hit.budget.meter === 'concurrency') {
-      throw new RateLimitConfigError(
-        `consume() would never free the slot of policy '${policy}'. Use reserve() and settle().`,
-      );
-    }
-    if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('consume()', hit.budget, 'limit');
-    const { store, limiter } = this.engine;
-    if (limiter.switches.enforcement === 'off') return resultOf(hit, undefined, true);
-
-    // The hit has no ending to come, so it needs no reservation.
-    let outcome;
+  consume(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
+    // Not `async`, which would cost an answer from memory a twentieth of its time.
     try {
-      const taken = store.take([hit]);
-      outcome = (Array.isArray(taken) ? taken : await taken)[0];
+      return Promise.resolve(this.spend(this.hits.hitOf('consume()', policy, subject, options), subject));
     } catch (error) {
-      if (!(error instanceof StoreUnavailableError)) throw error;
-      limiter.signals.events.send({ type: 'shed', reason: 'store', route: undefined });
-      throw this.storeFailure();
+      const failure = error as Error;
+      return Promise.reject(failure);
     }
-    const fits = outcome?.verdict === 'admitted';
-    if (outcome !== undefined && (!fits || limiter.signals.admissions.active))
-      limiter.signals.report(hit, outcome, toDecision(hit, outcome), workOf(subject));
-    return resultOf(hit, outcome, fits);
   }
 
   /** As `consume`, for work whose true cost is known afterwards, or that holds a concurrent slot. */
@@ -130,14 +114,20 @@ export class RateLimiter {
     const hit = this.hits.hitOf('reserve()', policy, subject, options, this.engine.store.correct ? 0 : 1);
     if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('reserve()', hit.budget, 'limit');
     const { limiter } = this.engine;
-    const reservation = await limiter.reserve([hit], new Reservation(limiter, workOf(subject)));
+    const reserved = limiter.reserve([hit], new Reservation(limiter, workOf(subject)));
+    const reservation = reserved instanceof Promise ? await reserved : reserved;
     if (reservation.refusal === 'store') throw this.storeFailure();
     const decision = reservation.decisionOf(hit);
     const settle = (actual?: Whole): void => {
       reservation.freeSlots();
       reservation.settle(policy, readCost(actual ?? hit.cost, 'The argument of settle()'));
     };
-    return Object.assign(resultOf(hit, decision, decision?.allowed === true), { settle });
+    const { allowed, limit, remaining, retryAfterMs, resetMs, neverFits } = resultOf(
+      hit,
+      decision,
+      decision?.allowed === true,
+    );
+    return { allowed, limit, remaining, retryAfterMs, resetMs, neverFits, settle };
   }
 
   /**
@@ -255,6 +245,41 @@ export class RateLimiter {
   routeTable(): string {
     const { table, limiter } = this.engine;
     return reportRoutes(table.routes, (policy) => limiter.switches.limitOf(policy));
+  }
+
+  /** The hit has no ending to come, so it needs no reservation. */
+  private spend(hit: PolicyHit, subject: SubjectId): MaybePromise<RateLimitResult> {
+    if (hit.budget.meter === 'concurrency') {
+      throw new RateLimitConfigError(
+        `consume() would never free the slot of policy '${hit.budget.name}'. Use reserve() and settle().`,
+      );
+    }
+    if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('consume()', hit.budget, 'limit');
+    const { privateStore, limiter } = this.engine;
+    if (limiter.switches.enforcement === 'off') return resultOf(hit, undefined, true);
+    if (privateStore === undefined) return this.spendShared(hit, subject);
+    return this.consumed(hit, subject, privateStore.takeOne(hit));
+  }
+
+  private async spendShared(hit: PolicyHit, subject: SubjectId): Promise<RateLimitResult> {
+    let outcomes;
+    try {
+      outcomes = await this.engine.store.take([hit]);
+    } catch (error) {
+      if (!(error instanceof StoreUnavailableError)) throw error;
+      this.engine.signals.events.send({ type: 'shed', reason: 'store', route: undefined });
+      throw this.storeFailure();
+    }
+    return this.consumed(hit, subject, outcomes[0]);
+  }
+
+  /** Reports the outcome of `consume`, and returns its result. */
+  private consumed(hit: PolicyHit, subject: SubjectId, outcome: Outcome | undefined): RateLimitResult {
+    const { signals, limiter } = this.engine;
+    const fits = outcome?.verdict === 'admitted';
+    if (outcome !== undefined && (!fits || signals.admissions.active))
+      signals.report(hit, outcome, limiter.decisionOf(hit, outcome), workOf(subject));
+    return resultOf(hit, outcome, fits);
   }
 
   private setSwitch(name: string, value: SwitchValue, everywhere = false): Promise<void> {

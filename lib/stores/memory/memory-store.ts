@@ -1,13 +1,23 @@
-import { hitDate } from './sliding-log.js';
 import type { Budget, Hit, Outcome, Override, Store, StoreFactory, StoreHost } from '../../limiter/store.js';
 import { optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
 import type { Meter } from '../../policy/policy.js';
-import { bucketName } from '../bucket-names.js';
-import type { Bucket, Receipt, Terms } from './bucket.js';
-import { BucketIndex, type KeptOverride } from './bucket-index.js';
+import { bucketKey } from '../bucket-names.js';
+import type { Bucket, Receipt } from './bucket.js';
+import { BucketIndex } from './bucket-index.js';
 import { capsOf, MIN_BYTES, type Caps } from './caps.js';
+import {
+  banKeyOf,
+  bucketOf,
+  growsInMs,
+  hold,
+  limitOf,
+  outcomeOf,
+  type Account,
+  type Claim,
+} from './claim.js';
 import { LogBucket } from './log-bucket.js';
 import { Quota } from './quota.js';
+import { hitDate } from './sliding-log.js';
 import { Slots } from './slots.js';
 import { Sweeper } from './sweeper.js';
 import type { Table } from './table.js';
@@ -20,6 +30,11 @@ export interface MemoryStoreOptions {
   maxKeys?: Whole;
 }
 
+const factories = new WeakSet<StoreFactory>();
+
+/** Whether `memoryStore` made it. An app's own factory may watch the calls of a memory store that it returns. */
+export const isMemoryFactory = (factory: StoreFactory): boolean => factories.has(factory);
+
 /** Counts in this process. Every decision is synchronous. */
 export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
   const { maxKeys, maxBytes } = readOptions(options, 'memoryStore()', ['maxBytes', 'maxKeys']);
@@ -27,35 +42,13 @@ export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
     optional(maxKeys, 'memoryStore(): maxKeys', (value, name) => readWhole(value, name, 1)),
     optional(maxBytes, 'memoryStore(): maxBytes', (value, name) => readWhole(value, name, MIN_BYTES)),
   );
-  return (host) => new MemoryStore(host, caps);
+  const factory: StoreFactory = (host) => new MemoryStore(host, caps);
+  factories.add(factory);
+  return factory;
 }
 
-/** All that is kept for one budget. */
-interface Account {
-  readonly logs: Table<Bucket>;
-  readonly meters: Partial<Record<Meter, Table<Bucket>>>;
-  /** By subject or bucket: the log is its recent refusals, and `heldUntil` the end of its ban. */
-  readonly bans: Table<LogBucket>;
-  /** Made with the first override, so that a budget without any looks none up. */
-  overrides: Table<KeptOverride> | undefined;
-}
-
-/** A hit with its bucket looked up and its verdict reached, before anything is changed. */
-interface Claim extends Terms {
-  readonly account: Account;
-  readonly table: Table<Bucket>;
-  readonly key: string;
-  readonly bucket: Bucket;
-  readonly isNew: boolean;
-  /** The most that the bucket may have in use. */
-  size: number;
-  verdict: Outcome['verdict'];
-  banLeftMs: number;
-  receipt: Receipt | undefined;
-}
-
-const banKeyOf = (hit: Hit): string =>
-  hit.budget.ban?.perBucket ? `${hit.subject} ${hit.partition}` : hit.subject;
+/** A shared store does not say when an override ends; this is how long an outage may keep one going. */
+const FOLLOWED_OVERRIDE_MS = 3_600_000;
 
 export class MemoryStore implements Store {
   readonly available = true;
@@ -80,11 +73,34 @@ export class MemoryStore implements Store {
   }
 
   take(hits: readonly Hit[]): Outcome[] {
+    if (hits.length === 1) return [this.takeOne(hits[0]!)];
     const now = this.now();
-    if (hits.length === 1) return [this.settle(this.claim(hits[0]!, now), true, now)];
     const claims = hits.map((hit) => this.claim(hit, now));
     const allowed = claims.every(({ verdict, hit }) => verdict === 'admitted' || hit.shadow);
     return claims.map((claim) => this.settle(claim, allowed, now));
+  }
+
+  /** `take` for one hit. */
+  takeOne(hit: Hit): Outcome {
+    const now = this.now();
+    const { budget } = hit;
+    const account = this.accountOf(budget);
+    const table = this.tableOf(account, budget);
+    const bucket = bucketOf(hit, table);
+    // Most hits are a known subject's and fit. They need no claim.
+    if (bucket !== undefined && budget.ban === undefined) {
+      const limit = limitOf(hit, account, now);
+      const terms = { hit, limit, now };
+      const size = bucket.open(terms);
+      if (bucket.used + hit.cost <= size) {
+        const receipt = bucket.spend(terms);
+        if (bucket.entryBytes !== bucket.countedBytes) this.index.recount(table, bucket, now);
+        const remaining = size - bucket.used;
+        const resetMs = growsInMs(bucket, terms, size);
+        return { verdict: 'admitted', limit, remaining, retryAfterMs: 0, resetMs, receipt };
+      }
+    }
+    return this.settle(this.claimOn(bucket, account, table, hit, now), true, now);
   }
 
   peek(hits: readonly Hit[]): Outcome[] {
@@ -97,20 +113,22 @@ export class MemoryStore implements Store {
   }
 
   correct(hit: Hit, receipt: unknown, units: number): void {
-    if (units !== 0 && hit.budget.meter === 'concurrency') return;
-    const now = this.now();
     const spent = receipt as Receipt;
+    // Slots need neither the time nor a search: after a reset, theirs is a bucket that nobody reads.
+    if (spent.bucket instanceof Slots) return units === 0 ? spent.bucket.free(spent) : undefined;
+    const now = this.now();
     const claim = this.claim(hit, now);
     if (claim.bucket !== spent.bucket) return;
-    claim.bucket.correct(claim, spent, units);
+    claim.bucket.correct?.(claim, spent, units);
     spent.units = units;
     this.save(claim, now);
   }
 
   reset(hit: Hit): void {
     const account = this.accountOf(hit.budget);
-    this.index.remove(this.tableOf(account, hit.budget), bucketName(hit));
-    this.index.remove(account.bans, banKeyOf(hit));
+    const table = this.tableOf(account, hit.budget);
+    this.index.remove(table, bucketOf(hit, table));
+    this.unban(account, hit);
   }
 
   override(budget: Budget, subject: string, override: Override | undefined): void {
@@ -129,14 +147,9 @@ export class MemoryStore implements Store {
       return true;
     }
     const now = this.now();
-    const kept = { limit: override.limit, until: now + (override.expiresInMs ?? Infinity) };
+    const kept = { key: subject, limit: override.limit, until: now + (override.expiresInMs ?? Infinity) };
     this.sweeper.wake();
-    return this.index.setOverride(
-      (account.overrides ??= this.index.addOverrideTable(budget)),
-      subject,
-      kept,
-      now,
-    );
+    return this.index.setOverride((account.overrides ??= this.index.addOverrideTable(budget)), kept, now);
   }
 
   /**
@@ -158,7 +171,7 @@ export class MemoryStore implements Store {
       this.ban(claim, now + Math.min(retryAfterMs, budget.ban?.forMs ?? 0), now);
       return undefined;
     }
-    if (claim.banLeftMs > 0) this.index.remove(claim.account.bans, banKeyOf(hit));
+    if (claim.banLeftMs > 0) this.unban(claim.account, hit);
 
     const { bucket } = claim;
     if (receipt !== undefined) claim.receipt = bucket.spend(claim);
@@ -209,24 +222,28 @@ export class MemoryStore implements Store {
     return meter === undefined ? account.logs : (account.meters[meter] ??= this.index.addTable(budget));
   }
 
-  private newBucket({ budget: { meter }, period }: Hit): Bucket {
-    if (meter === undefined) return new LogBucket();
-    if (meter === 'quota') return new Quota(period!.endMs - this.epochMs);
-    return meter === 'bucket' ? new TokenBucket() : new Slots();
+  private newBucket(key: string, { budget: { meter }, period }: Hit): Bucket {
+    if (meter === undefined) return new LogBucket(key, this.index.slab);
+    if (meter === 'quota') return new Quota(key, period!, period!.endMs - this.epochMs);
+    return meter === 'bucket' ? new TokenBucket(key) : new Slots(key);
   }
 
   private claim(hit: Hit, now: number): Claim {
-    const { budget, subject } = hit;
-    const account = this.accountOf(budget);
-    const table = this.tableOf(account, budget);
-    const key = bucketName(hit);
-    const found = table.get(key);
-    const bucket = found ?? this.newBucket(hit);
+    const account = this.accountOf(hit.budget);
+    const table = this.tableOf(account, hit.budget);
+    return this.claimOn(bucketOf(hit, table), account, table, hit, now);
+  }
 
-    const override = account.overrides?.get(subject);
-    const limit = override !== undefined && override.until > now ? override.limit : hit.limit;
-
-    const bannedUntil = budget.ban && account.bans.get(banKeyOf(hit))?.heldUntil;
+  private claimOn(
+    found: Bucket | undefined,
+    account: Account,
+    table: Table<Bucket>,
+    hit: Hit,
+    now: number,
+  ): Claim {
+    const bucket = found ?? this.newBucket(bucketKey(hit), hit);
+    const limit = limitOf(hit, account, now);
+    const bannedUntil = hit.budget.ban && account.bans.get(banKeyOf(hit))?.heldUntil;
     const banLeftMs = Math.max(0, (bannedUntil ?? now) - now);
     const claim: Claim = {
       hit,
@@ -234,7 +251,6 @@ export class MemoryStore implements Store {
       now,
       account,
       table,
-      key,
       bucket,
       isNew: found === undefined,
       size: 0,
@@ -269,7 +285,7 @@ export class MemoryStore implements Store {
     const standing = this.standingOf(claim, now);
     standing.prune(now, windowMs);
     standing.add(hitDate(now, ban.afterRefusals, windowMs), 1);
-    this.index.recount(claim.account.bans, banKeyOf(claim.hit), standing, now);
+    this.index.recount(claim.account.bans, standing, now);
     if (standing.used < ban.afterRefusals) return;
     this.ban(claim, now + ban.forMs, now);
     claim.verdict = 'newly-banned';
@@ -277,54 +293,30 @@ export class MemoryStore implements Store {
   }
 
   private ban(claim: Claim, until: number, now: number): void {
-    if (claim.hit.budget.ban?.perBucket) this.index.remove(claim.table, claim.key);
+    if (claim.hit.budget.ban?.perBucket) this.index.remove(claim.table, claim.bucket);
     const standing = this.standingOf(claim, now);
     standing.clear();
     standing.heldUntil = until;
   }
 
+  private unban({ bans }: Account, hit: Hit): void {
+    this.index.remove(bans, bans.get(banKeyOf(hit)));
+  }
+
   private standingOf({ account: { bans }, hit }: Claim, now: number): LogBucket {
     const key = banKeyOf(hit);
-    return bans.get(key) ?? this.keep(bans, key, new LogBucket(), now);
+    return bans.get(key) ?? this.keep(bans, new LogBucket(key, this.index.slab), now);
   }
 
   /** Brings a bucket that has changed under the caps. */
-  private save({ table, key, bucket, isNew }: Claim, now: number): void {
-    if (isNew) this.keep(table, key, bucket, now);
-    else this.index.recount(table, key, bucket, now);
+  private save({ table, bucket, isNew }: Claim, now: number): void {
+    if (isNew) this.keep(table, bucket, now);
+    else this.index.recount(table, bucket, now);
   }
 
-  private keep<B extends Bucket>(table: Table<B>, key: string, bucket: B, now: number): B {
-    this.index.insert(table, key, bucket, now);
+  private keep<B extends Bucket>(table: Table<B>, bucket: B, now: number): B {
+    this.index.insert(table, bucket, now);
     this.sweeper.wake();
     return bucket;
   }
-}
-
-/** A shared store does not say when an override ends; this is how long an outage may keep one going. */
-const FOLLOWED_OVERRIDE_MS = 3_600_000;
-const MADE_UP_HOLD_MS = 60_000;
-
-/**
- * Keeps the bucket of a refused subject from eviction. A quota that anyone can make up is held for
- * a minute at a time, or such quotas could fill the store for a month.
- */
-function hold({ hit: { budget }, bucket, now }: Claim, waitMs: number): void {
-  const isMadeUp = budget.meter === 'quota' && budget.stage === 'before-auth';
-  bucket.heldUntil = now + (isMadeUp ? Math.min(waitMs, MADE_UP_HOLD_MS) : waitMs);
-}
-
-function outcomeOf(claim: Claim): Outcome {
-  const { hit, bucket, limit, size, verdict, banLeftMs, receipt } = claim;
-  const { used } = bucket;
-  const excess = verdict === 'admitted' ? 0 : used - size + hit.cost;
-  const waitMs = excess <= 0 ? 0 : hit.cost > size ? bucket.idleWaitMs(claim) : bucket.waitMs(claim, excess);
-  if (banLeftMs > 0) {
-    const retryAfterMs = hit.budget.ban?.perBucket ? banLeftMs : Math.max(waitMs, banLeftMs);
-    return { verdict, limit, remaining: 0, retryAfterMs, resetMs: retryAfterMs, receipt };
-  }
-  const growsInMs =
-    used === 0 || size <= 0 ? bucket.idleWaitMs(claim) : bucket.waitMs(claim, used - size + 1);
-  const resetMs = waitMs > 0 ? Math.min(waitMs, growsInMs) : growsInMs;
-  return { verdict, limit, remaining: Math.max(0, size - used), retryAfterMs: waitMs, resetMs, receipt };
 }

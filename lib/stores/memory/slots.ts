@@ -10,6 +10,8 @@ export class Slots implements Bucket {
   readonly openUntil = 0;
   readonly entryBytes = 0;
 
+  constructor(public key: string) {}
+
   /** It is never evicted while work is under way, and nothing is lost with it afterwards. */
   get heldUntil(): number {
     return this.used > 0 ? Infinity : 0;
@@ -26,9 +28,10 @@ export class Slots implements Bucket {
     return { bucket: this, units: hit.cost };
   }
 
-  /** Slots can only be freed. */
-  correct(_terms: Terms, receipt: Receipt): void {
+  /** Slots cannot be corrected, only freed. */
+  free(receipt: Receipt): void {
     this.used -= receipt.units;
+    receipt.units = 0;
   }
 
   waitMs(): number {
