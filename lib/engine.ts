@@ -1,4 +1,5 @@
 import cluster from 'node:cluster';
+import { choices, type Choose } from './contracts/x-rate-limit.js';
 import { Clock } from './core/clock.js';
 import { RateLimitConfigError } from './core/validation.js';
 import { GraphqlFields } from './graphql/fields.js';
@@ -42,6 +43,7 @@ export class Engine {
   readonly store: GuardedStore;
   /** The store, if it is in this process's memory and no code of the app's can reach it. */
   readonly privateStore: MemoryStore | undefined;
+  readonly chooseShown: Choose | undefined;
   readonly limiter: Limiter;
   readonly sharedSwitches: SharedSwitches;
   readonly addresses: ClientAddress;
@@ -67,7 +69,12 @@ export class Engine {
     const host = { clock: this.clock, evicted: (budget: Budget) => this.evicted(budget) };
     this.store = createGuardedStore(settings.store, host, this.signals, log);
     this.privateStore = isMemoryFactory(settings.store) ? (this.store as MemoryStore) : undefined;
-    this.credentialSubjects = new CredentialSubjects(this.privateStore !== undefined);
+    // eslint-disable-next-line @typescript-eslint/unbound-method -- it is not called
+    this.chooseShown = choices.get(settings.contract.headers);
+    this.credentialSubjects = new CredentialSubjects(
+      this.privateStore !== undefined,
+      this.chooseShown === undefined,
+    );
     const switches = new Switches(settings.enforcement, this.clock);
     this.sharedSwitches = new SharedSwitches(
       switches,

@@ -12,7 +12,7 @@ export function laravelContract(options: LaravelContractOptions = {}): Contract 
   const { jitter = false } = readOptions(options, 'laravelContract()', ['jitter']);
   return {
     jitter: readFlag(jitter, 'laravelContract(): jitter'),
-    headers: (decisions) => xRateLimitHeaders(decisions, hasLessLeft),
+    headers: xRateLimitHeaders(hasLessLeft),
     refuse({ kind, nowMs, retryAfterSeconds }) {
       if (kind === 'outage') return { body: { message: 'Service Unavailable' } };
       const headers = { 'X-RateLimit-Reset': String(Math.ceil(nowMs / 1000) + retryAfterSeconds) };

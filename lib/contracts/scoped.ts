@@ -119,7 +119,7 @@ export function scopedContract(options: ScopedContractOptions = {}): Contract {
   if (typeof message !== 'function') byTermsAlone.add(refuse);
   return {
     jitter: readFlag(jitter, 'scopedContract(): jitter'),
-    headers: (decisions) => xRateLimitHeaders(decisions, isBetter),
+    headers: xRateLimitHeaders(isBetter),
     refuse,
     openApi: { headers: describeXRateLimit("the address's budget"), body: BODY_SCHEMA },
   };

@@ -1,4 +1,5 @@
 import type { Contract, HeaderValues } from '../contracts/contract.js';
+import type { Choose } from '../contracts/x-rate-limit.js';
 import type { Decision } from '../limiter/decision.js';
 import { rawOf, type HttpRequest, type HttpResponse } from './messages.js';
 import { exposeHeaders, removeHeader, setHeaders } from './responses.js';
@@ -11,14 +12,21 @@ function isSame(one: HeaderValues, other: HeaderValues): boolean {
   return true;
 }
 
+export interface HeadersHost {
+  readonly settings: { readonly contract: Contract };
+  /** Set if the contract shows one decision alone, so that its headers stand for as long as that is chosen. */
+  readonly chooseShown: Choose | undefined;
+}
+
 /** Keeps the contract's headers on one response up to date, from stage to stage. */
 export class BudgetHeaders {
   private shown = NONE;
+  private chosen: Decision | undefined = undefined;
   /** Only a request that says where it comes from is a page's. */
   private readonly hasOrigin: boolean;
 
   constructor(
-    private readonly contract: Contract,
+    private readonly host: HeadersHost,
     private readonly request: HttpRequest,
     private readonly response: HttpResponse,
   ) {
@@ -26,15 +34,10 @@ export class BudgetHeaders {
   }
 
   show(decisions: readonly Decision[], writesRaw: boolean): void {
-    const { response, shown } = this;
-    const headers = decisions.length === 0 ? NONE : this.contract.headers(decisions);
-    if (!isSame(headers, shown)) {
-      // Something else may have answered while the store was being asked.
-      if (rawOf(response).headersSent) return;
-      this.shown = headers;
-      for (const name in shown) if (headers[name] === undefined) removeHeader(response, name);
-      setHeaders(response, headers, writesRaw);
-    }
+    const chosen = decisions.length === 0 ? undefined : this.host.chooseShown?.(decisions);
+    if (chosen === undefined || chosen !== this.chosen)
+      this.replace(decisions.length === 0 ? NONE : this.host.settings.contract.headers(decisions), writesRaw);
+    this.chosen = chosen;
     this.expose();
   }
 
@@ -48,5 +51,15 @@ export class BudgetHeaders {
   /** Lets a page read them. The gate sets them before the app's CORS middleware has run, so it is done again. */
   expose(): void {
     if (this.hasOrigin && this.shown !== NONE) exposeHeaders(this.request, this.response, this.shown);
+  }
+
+  private replace(headers: HeaderValues, writesRaw: boolean): void {
+    const { response, shown } = this;
+    // Something else may have answered while the store was being asked.
+    if ((shown !== NONE && isSame(headers, shown)) || rawOf(response).headersSent) return;
+    this.shown = headers;
+    if (shown !== NONE)
+      for (const name in shown) if (headers[name] === undefined) removeHeader(response, name);
+    setHeaders(response, headers, writesRaw);
   }
 }

@@ -1,4 +1,3 @@
-import type { Contract } from '../contracts/contract.js';
 import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
 import type { Decision, OutageReason } from '../limiter/decision.js';
@@ -8,7 +7,7 @@ import { Reservation } from '../limiter/reservation.js';
 import type { PolicyHit } from '../limiter/store.js';
 import type { Policy, Stage } from '../policy/policy.js';
 import type { Route } from '../routes/route.js';
-import { BudgetHeaders } from './budget-headers.js';
+import { BudgetHeaders, type HeadersHost } from './budget-headers.js';
 import { Caller, type CallerHost } from './caller.js';
 import type { Asker, HitBuilder, RequestFunction } from './hit-builder.js';
 import { Lifetime } from './lifetime.js';
@@ -21,8 +20,8 @@ import type { Subjects } from './subjects.js';
 export type Verdict = MaybePromise<RefusalResponse | undefined>;
 
 /** The parts of an app's limiter that a call uses. */
-export interface CallHost extends CallerHost {
-  readonly settings: CallerHost['settings'] & { readonly contract: Contract };
+export interface CallHost extends CallerHost, HeadersHost {
+  readonly settings: CallerHost['settings'] & HeadersHost['settings'];
   readonly limiter: Limiter;
   readonly subjects: Subjects;
   readonly hitBuilder: HitBuilder;
@@ -60,7 +59,7 @@ export class Call implements Asker, Work {
   ) {
     this.caller = new Caller(host);
     this.reservation = new Reservation(host.limiter, this);
-    this.headers = response && new BudgetHeaders(host.settings.contract, request, response);
+    this.headers = response && new BudgetHeaders(host, request, response);
   }
 
   get address(): string {

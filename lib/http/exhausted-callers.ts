@@ -1,5 +1,5 @@
 import { detach } from '../core/detach.js';
-import type { PolicyHit } from '../limiter/store.js';
+import { isSameBucket, type PolicyHit } from '../limiter/store.js';
 
 const MAX_ADDRESSES = 10_000;
 const MAX_HITS_PER_ADDRESS = 16;
@@ -9,9 +9,6 @@ export interface LateHit {
   readonly hit: PolicyHit;
   readonly origin: string;
 }
-
-const isSameBucket = (one: PolicyHit, other: PolicyHit): boolean =>
-  one.budget === other.budget && one.subject === other.subject && one.partition === other.partition;
 
 /**
  * The budgets that requests have used up without reaching the guard, by the address that sent them. The gate

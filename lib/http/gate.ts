@@ -16,7 +16,7 @@ import {
 } from './messages.js';
 import { onRaw } from './platform/platform.js';
 import { RefusalSummary } from './refusal-summary.js';
-import { createRequestSlot } from './request-slot.js';
+import { RequestSlot } from './request-slot.js';
 
 /** Sends a refusal whose headers are on the response. */
 export type Answer = (refusal: RefusalResponse, route: Route, ...args: Parameters<Middleware>) => unknown;
@@ -29,7 +29,7 @@ const hasVanished = (socket: Socket): boolean =>
 export class Gate {
   /** CORS middleware that modules apply, which no adapter can tell from other middleware. */
   readonly moduleCors: Middleware[] = [];
-  private arrivals = createRequestSlot<Arrival>(false);
+  private readonly arrivals = new RequestSlot<Arrival>();
   private readonly summary: RefusalSummary;
 
   constructor(
@@ -41,7 +41,9 @@ export class Gate {
   }
 
   mount(server: Server | undefined): void {
-    this.arrivals = createRequestSlot(this.host.platform.setsPrototypes === true);
+    // V8 makes a new shape for each member that is added to an object after its prototype was set.
+    if (this.host.platform.setsPrototypes)
+      server?.prependListener('request', (request) => this.arrivals.set(request, undefined));
     this.host.platform.mount((request, response, next) => {
       if (hasVanished(request.socket)) return void request.socket.destroy();
       const arrival = this.arrivalOf(request, response);

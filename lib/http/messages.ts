@@ -1,4 +1,4 @@
-import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
+import { IncomingMessage, ServerResponse, type IncomingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 
 export type Params = Readonly<Record<string, unknown>>;
@@ -26,11 +26,15 @@ export type Next = (error?: unknown) => void;
 
 export type Middleware = (request: HttpRequest, response: HttpResponse, next: Next) => unknown;
 
+// Each request of Express's has a shape of its own, on which V8 is slow to find a member, or that there is none.
 export const rawRequestOf = (request: HttpRequest): IncomingMessage =>
-  request.raw ?? (request as unknown as IncomingMessage);
+  request instanceof IncomingMessage ? request : (request.raw ?? (request as unknown as IncomingMessage));
 
 export const rawOf = (response: HttpResponse): ServerResponse =>
-  response.raw ?? (response as unknown as ServerResponse);
+  response instanceof ServerResponse
+    ? (response as ServerResponse)
+    : (response.raw ?? (response as unknown as ServerResponse));
 
 export const isRequest = (value: unknown): value is HttpRequest =>
+  value instanceof IncomingMessage ||
   Boolean((value as HttpRequest | undefined)?.headers && (value as HttpRequest).socket);

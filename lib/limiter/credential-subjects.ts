@@ -15,7 +15,11 @@ export class CredentialSubjects {
   /** Only for authenticated ids: bearer values are secret, and a caller can make up keys. */
   private readonly digests = new DigestCache();
 
-  constructor(private readonly keepsIds: boolean) {}
+  /** Only a contract can read the subject of an admitted hit, and `showsAdmitted` says whether it may. */
+  constructor(
+    private readonly keepsIds: boolean,
+    private readonly showsAdmitted: boolean,
+  ) {}
 
   ofId(id: string): string {
     if (!this.keepsIds) return this.digests.of(id);
@@ -28,8 +32,9 @@ export class CredentialSubjects {
   }
 
   /** A hit's subject as it may be seen outside the limiter. That is the same on every store. */
-  shown({ budget, subject }: PolicyHit): string {
+  shown({ budget, subject }: PolicyHit, isAdmitted: boolean): string {
     if (!this.keepsIds) return subject;
+    if (isAdmitted && !this.showsAdmitted) return '';
     if (subject[0] === HASH_MARK) return subject.slice(1);
     return budget.by === 'token' ? this.digests.of(subject) : subject;
   }

@@ -26,7 +26,7 @@ export class Limiter {
   }
 
   decisionOf(hit: PolicyHit, outcome: Outcome): Decision {
-    return toDecision(hit, outcome, this.credentials.shown(hit));
+    return toDecision(hit, outcome, this.credentials.shown(hit, outcome.verdict === 'admitted'));
   }
 
   /** Adds all of the hits to the reservation or none; its `refusal` says which. */

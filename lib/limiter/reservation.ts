@@ -2,7 +2,7 @@ import { RateLimitConfigError } from '../core/validation.js';
 import type { Decision, OutageReason } from './decision.js';
 import { messageOf, type Work } from './events.js';
 import type { Limiter } from './limiter.js';
-import type { Outcome, PolicyHit } from './store.js';
+import { isSameBucket, type Outcome, type PolicyHit } from './store.js';
 
 interface Charge {
   readonly hit: PolicyHit;
@@ -13,11 +13,13 @@ interface Charge {
 }
 
 const isSameHit = (one: PolicyHit, other: PolicyHit): boolean =>
-  one.budget === other.budget &&
-  one.subject === other.subject &&
-  one.partition === other.partition &&
-  one.limit === other.limit &&
-  one.cost === other.cost;
+  isSameBucket(one, other) && one.limit === other.limit && one.cost === other.cost;
+
+/** Most lists here have one or two items, and an array that is pushed to reserves room for seventeen. */
+const plus = <T>(list: readonly T[], item: T): readonly T[] =>
+  list.length === 0 ? [item] : list.length === 1 ? [list[0]!, item] : [...list, item];
+
+const NONE: readonly never[] = [];
 
 const isSlot = ({ hit }: Charge): boolean => hit.budget.meter === 'concurrency';
 
@@ -30,20 +32,15 @@ export class Reservation {
   refusal: 'quota' | OutageReason | undefined = undefined;
   /** Whether it has held anything that `conclude` or `freeSlots` has to end. */
   awaitsEnd = false;
-  private charges: Charge[] = [];
+  /** The decisions that the caller may see: all but those of shadow policies. */
+  decisions: readonly Decision[] = NONE;
+  private charges: readonly Charge[] = NONE;
   private hasCapacity = false;
 
   constructor(
     private readonly limiter: Limiter,
     private readonly work: Work,
   ) {}
-
-  /** The decisions that the caller may see: all but those of shadow policies. */
-  get decisions(): Decision[] {
-    const decisions: Decision[] = [];
-    for (const { hit, decision } of this.charges) if (decision && !hit.shadow) decisions.push(decision);
-    return decisions;
-  }
 
   /** Those of the hits that it does not hold. */
   missing(hits: readonly PolicyHit[]): readonly PolicyHit[] {
@@ -83,10 +80,11 @@ export class Reservation {
       const outcome = outcomes[index];
       const decision = outcome && this.limiter.decisionOf(hit, outcome);
       const receipt = outcome === undefined ? this.limiter.store.receiptOf?.(hit) : outcome.receipt;
-      this.charges.push({ hit, decision, receipt });
+      this.charges = plus(this.charges, { hit, decision, receipt });
       if (receipt !== undefined)
         this.awaitsEnd ||= hit.budget.countIf !== undefined || hit.budget.meter === 'concurrency';
       if (decision === undefined) continue;
+      if (!hit.shadow) this.decisions = plus(this.decisions, decision);
       if (!decision.allowed && !hit.shadow) this.refusal = 'quota';
       this.limiter.signals.report(hit, outcome!, decision, this.work);
     }
@@ -153,6 +151,7 @@ export class Reservation {
     if (!this.charges.some(isDropped)) return;
     for (const charge of this.charges) if (isDropped(charge)) this.refund(charge);
     this.charges = this.charges.filter((charge) => !isDropped(charge));
+    this.listDecisions();
   }
 
   private refund(charge: Charge): void {
@@ -160,6 +159,13 @@ export class Reservation {
     if (receipt === undefined) return;
     charge.receipt = undefined;
     charge.decision = decision && { ...decision, remaining: decision.remaining + hit.cost };
+    this.listDecisions();
     void this.limiter.store.refund(hit, receipt);
+  }
+
+  private listDecisions(): void {
+    const decisions: Decision[] = [];
+    for (const { hit, decision } of this.charges) if (decision && !hit.shadow) decisions.push(decision);
+    this.decisions = decisions;
   }
 }

@@ -49,6 +49,9 @@ export interface PolicyHit extends Hit {
   readonly budget: Policy;
 }
 
+export const isSameBucket = (one: PolicyHit, other: PolicyHit): boolean =>
+  one.budget === other.budget && one.subject === other.subject && one.partition === other.partition;
+
 /** How one hit fared. */
 export interface Outcome {
   /** `'admitted'` says that this hit fits; it was spent only if it has a receipt. */
