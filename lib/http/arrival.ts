@@ -25,7 +25,7 @@ const COUNTS_IF = {
 };
 
 const hasBody = ({ headers }: HttpRequest): boolean =>
-  headers['transfer-encoding'] !== undefined || Number(headers['content-length']) > 0;
+  headers['transfer-encoding'] !== undefined || Number(headers['content-length'] ?? 0) > 0;
 
 function freeKindOf(request: HttpRequest, route: Route): keyof typeof COUNTS_IF | undefined {
   const { method, headers } = request;

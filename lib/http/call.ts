@@ -80,7 +80,7 @@ export class Call implements Asker, Work {
     const isFirst = !this.reached;
     this.reached = true;
     this.route = route;
-    if (route.exemption !== undefined || !this.isLimited('identify')) return void (isFirst && this.release());
+    if (route.exemption !== undefined || !this.isLimited(true)) return void (isFirst && this.release());
     if (this.reservation.refusal !== undefined) return this.refusal();
 
     const outage = this.enter(route.handler?.streamsEvents !== true);
@@ -96,11 +96,10 @@ export class Call implements Asker, Work {
   /** What `TokenThrottleGuard` does. */
   afterAuth(): Verdict {
     const route = this.route!;
-    if (route.afterAuth.length === 0 || !this.isLimited('askSkip')) return undefined;
+    if (route.afterAuth.length === 0 || !this.isLimited(false)) return undefined;
     const hits = this.hitsOf(route.afterAuth, route, this.request.params);
-    return this.orFail(
-      Array.isArray(hits) ? this.hold(hits, route) : hits.then((all) => this.hold(all, route)),
-    );
+    if (Array.isArray(hits) && this.failure === undefined) return this.hold(hits, route);
+    return this.orFail(andThen(hits, (all) => this.hold(all, route)));
   }
 
   hitsOf(policies: readonly Policy[], route: Route, params: Params | undefined): MaybePromise<PolicyHit[]> {
@@ -189,9 +188,10 @@ export class Call implements Asker, Work {
     if (this.failure !== undefined) throw this.failure.error;
   }
 
-  private isLimited(ask: 'identify' | 'askSkip'): boolean {
+  private isLimited(isFirstStage: boolean): boolean {
     try {
-      this.caller[ask](this.request);
+      if (isFirstStage) this.caller.identify(this.request);
+      else this.caller.askSkip(this.request);
     } catch (error) {
       this.fail(error);
     }

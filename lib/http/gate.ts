@@ -41,9 +41,8 @@ export class Gate {
   }
 
   mount(server: Server | undefined): void {
-    // V8 makes a new shape for each member that is added to an object after its prototype was set.
     if (this.host.platform.setsPrototypes)
-      server?.prependListener('request', (request) => this.arrivals.set(request, undefined));
+      server?.prependListener('request', (request, response) => this.prepare(request, response));
     this.host.platform.mount((request, response, next) => {
       if (hasVanished(request.socket)) return void request.socket.destroy();
       const arrival = this.arrivalOf(request, response);
@@ -93,6 +92,15 @@ export class Gate {
 
   close(): void {
     this.summary.close();
+  }
+
+  /** Once the framework has replaced a request's prototype, V8 is slow to read its members, and slower to add one. */
+  private prepare(request: IncomingMessage, response: ServerResponse): void {
+    try {
+      this.arrivalOf(request as HttpRequest, response);
+    } catch {
+      // The URL cannot be parsed, which the framework will find and answer.
+    }
   }
 
   private act(arrival: Arrival, refusal: RefusalResponse | undefined, next: Next): MaybePromise<unknown> {

@@ -93,6 +93,20 @@ export class HitBuilder {
       };
     }
 
+    return this.hitByFunctions(budget, subject, partition, route, asker);
+  }
+
+  private hitByFunctions(
+    budget: Policy,
+    subject: string,
+    partition: string,
+    route: Route,
+    asker: Asker,
+  ): MaybePromise<PolicyHit | undefined> {
+    const { calendar, burst } = budget;
+    const shadow = this.limiter.isShadow(budget);
+    const limit = this.limiter.switches.limitOf(budget);
+    const cost = costOf(route, budget);
     const of = (what: string): string => `What the ${what} function of policy '${budget.name}' returns`;
     const terms = [
       this.termOf(

@@ -7,7 +7,7 @@ export class RequestSlot<T> {
     return (request as Record<symbol, T>)[this.key];
   }
 
-  set(request: object, value: T | undefined): void {
-    (request as Record<symbol, T | undefined>)[this.key] = value;
+  set(request: object, value: T): void {
+    (request as Record<symbol, T>)[this.key] = value;
   }
 }

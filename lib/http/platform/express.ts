@@ -98,7 +98,10 @@ export class ExpressPlatform implements Platform {
   }
 
   /** Mounted middleware that answers leaves its part of the path in `baseUrl`, as an outer app does its own. */
-  private pathOf({ baseUrl, path }: RoutedRequest): string {
+  private pathOf(request: RoutedRequest): string {
+    // The request may be one that Express has not seen yet.
+    const path = Reflect.get(this.app.request, 'path', request) as string;
+    const { baseUrl } = request;
     return baseUrl && this.app.parent === undefined ? baseUrl + path : path;
   }
 
