@@ -14,7 +14,7 @@ export const SLOT_END = `math.ceil(now / ${SLOT}) * ${SLOT}`;
  * It takes `key`, `limit`, `cost`, `window` and `spending`, and gives `remaining`, `reset`, and the `date` or 0.
  * For any other hit it changes nothing and leaves `remaining` nil.
  */
-export const PLAIN_HIT = `
+export const plainHit = (mayBeReadAgain: string): string => `
 local remaining, reset, date
 repeat
   local name = KEYS[key]
@@ -54,6 +54,7 @@ repeat
   local ttl = newest - expired
   value = ${logValue('sub(value, at) .. closed')}
   ${WRITE}
-  written[name], remaining, reset = value, limit - used, oldest - expired
+  if ${mayBeReadAgain} then written[name] = value end
+  remaining, reset = limit - used, oldest - expired
 until true
 `;

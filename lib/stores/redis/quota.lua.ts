@@ -56,7 +56,8 @@ local function addUsage(key, left, wanted, units)
 end
 
 local function note(key, callNumber)
-  if hasChanged then write(KEYS[key], pack(${NOTE}, ${NOTE_TAG}, callNumber) .. table.concat(claims), ${NOTE_MS}) end
+  if not hasChanged then return end
+  call('SET', KEYS[key], pack(${NOTE}, ${NOTE_TAG}, callNumber) .. table.concat(claims), 'PX', '${NOTE_MS}')
 end
 
 -- Takes back one claim of an earlier call, if that call ran and the claim has not been taken back yet.

@@ -1,6 +1,6 @@
 import { EXACT_UP_TO } from '../memory/sliding-log.js';
 import { MAX_WHOLE, WRITE } from './log-value.lua.js';
-import { PLAIN_HIT, SLOT_END } from './plain-hit.lua.js';
+import { plainHit, SLOT_END } from './plain-hit.lua.js';
 import { QUOTA } from './quota.lua.js';
 import { SLIDING_LOG } from './sliding-log.lua.js';
 import { SLOTS } from './slots.lua.js';
@@ -104,7 +104,7 @@ while true do
   if args[at] ~= ${OPCODES.take} or args[at + 1] ~= 1 or args[at + 2] ~= ${LOG_HIT_ARGS} or args[at + 7] > 0
     or stored[key + 1] then break end
   local limit, cost, window, spending = args[at + 3], args[at + 4], args[at + 5], true
-  ${PLAIN_HIT}
+  ${plainHit('hasRepeats')}
   if not remaining then break end
   reply[replied + 1] = remaining
   reply[replied + 2] = reset
@@ -124,9 +124,8 @@ ${SLIDING_LOG}
 end
 
 -- The operations of the other meters, by code, each defined when the call first needs it.
-local meters
+local meters = {}
 local function meterOf(code)
-  meters = meters or {}
   if meters[code] then return meters[code] end
   local define
   if code == ${METER_CODES.quota} then define = function() ${QUOTA} end
@@ -139,7 +138,7 @@ end
 -- Spends 'cost' if it fits and 'spending' is set. Returns the wait (0: it fits), remaining, reset, and the date or 0.
 local function charge(key, limit, cost, window, spending)
   if not logs[KEYS[key]] then
-    ${PLAIN_HIT}
+    ${plainHit('true')}
     if remaining then return 0, remaining, reset, date end
   end
 
@@ -207,13 +206,13 @@ local function decide(a, key, width, spending, taking)
     if tag == ${BAN_TAG} and ends > now then banLeft = ends - now end
   end
 
-  local meter, wait, remaining, reset, date, marks = width == ${METER_HIT_ARGS} and args[a + 7] or 0
+  local meter, wait, remaining, reset, date, refilled, returned = width == ${METER_HIT_ARGS} and args[a + 7] or 0
   spending = spending and banLeft == 0
   if meter == 0 then
     wait, remaining, reset, date = charge(key, limit, args[a + 1], window, spending)
   else
-    wait, remaining, reset, date, marks =
-      meterOf(meter).charge(key, limit, args[a + 1], window, args[a + 8], spending, taking, banLeft > 0)
+    wait, remaining, reset, date, refilled, returned =
+      (meters[meter] or meterOf(meter)).charge(key, limit, args[a + 1], window, args[a + 8], spending, taking, banLeft > 0)
   end
   local verdict = banLeft > 0 and ${code('banned')} or wait > 0 and ${code('refused')} or ${code('admitted')}
   if verdict == ${code('refused')} and afterRefusals > 0 and taking then
@@ -221,7 +220,7 @@ local function decide(a, key, width, spending, taking)
     local _, strikesLeft = charge(key + 2, afterRefusals, 1, window, true)
     if strikesLeft == 0 then verdict, banLeft = ${code('newly-banned')}, math.huge end
   end
-  if banLeft == 0 then return verdict, limit, wait, remaining, reset, date, marks end
+  if banLeft == 0 then return verdict, limit, wait, remaining, reset, date, refilled, returned end
 
   -- A ban begins; or the clock has stepped back, or bans have been made shorter.
   if banLeft > args[a + 5] then
@@ -251,7 +250,7 @@ while args[next] do
       hitKey = hitKey + args[a + 6]
     end
     for a = first, last, width do
-      local verdict, limit, wait, remaining, reset, date, marks = decide(a, key, width, spending, taking)
+      local verdict, limit, wait, remaining, reset, date, refilled, returned = decide(a, key, width, spending, taking)
       if date == 0 or limit ~= args[a] then
         reply[replied + 1] = -1 - verdict
         reply[replied + 2] = limit
@@ -262,8 +261,10 @@ while args[next] do
       reply[replied + 2] = reset
       reply[replied + 3] = date
       replied, key = replied + 3, key + args[a + 6]
-      if marks then
-        reply[replied + 1], reply[replied + 2], reply[replied + 3] = marks[1], marks[2], marks[3]
+      if refilled then
+        reply[replied + 1] = now
+        reply[replied + 2] = refilled
+        reply[replied + 3] = returned
         replied = replied + 3
       end
     end

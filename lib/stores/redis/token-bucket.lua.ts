@@ -8,14 +8,15 @@ const [BUCKET, BUCKET_TAG, BUCKET_SIZE] = ["'>I2I7I6I7I6I7I7I7'", 0xf107, 49];
  * A bucket is known by the stamp of its first hit, so one that follows a reset is another.
  */
 export const TOKEN_BUCKET = `
+-- The steps of an ordinary hit compare instead, since each of these calls takes as long as a dozen comparisons.
 local floor, min, max = math.floor, math.min, math.max
 
 -- The quotient and remainder of (a * b + extra) / divisor. Past 2 ^ 53 the product is built bit by bit of 'a'.
 local function divide(a, b, extra, divisor)
   local total = a * b + extra
   if total <= ${MAX_WHOLE} then
-    local quotient = floor(total / divisor)
-    return quotient, total - quotient * divisor
+    local rest = total % divisor
+    return (total - rest) / divisor, rest
   end
   local quotient, step = floor(extra / divisor), floor(b / divisor)
   local rest, stepRest = extra - quotient * divisor, b - step * divisor
@@ -33,12 +34,16 @@ local function divide(a, b, extra, divisor)
 end
 
 local function timeToFree(units, progress, limit, window)
-  return min(divide(max(0, units - 1), window, window - progress - 1, limit) + 1, ${LONGEST_WAIT_MS})
+  local parts = window - progress - 1
+  local wait = 1 + (units > 1 and divide(units - 1, window, parts, limit) or (parts - parts % limit) / limit)
+  return wait < ${LONGEST_WAIT_MS} and wait or ${LONGEST_WAIT_MS}
 end
 
 -- For how long a hit can be corrected upward.
 local function openTime(limit, window, burst)
-  return limit == 0 and window or min(max(window, math.ceil(burst * window / limit)), ${LONGEST_WAIT_MS})
+  if limit == 0 then return window end
+  local time = burst > limit and math.ceil(burst * window / limit) or window
+  return time < ${LONGEST_WAIT_MS} and time or ${LONGEST_WAIT_MS}
 end
 
 -- The bucket as it is now. The last result says that it was saved under another limit, or a later clock.
@@ -46,9 +51,10 @@ local function read(key, limit, window)
   local value = written[KEYS[key]] or stored[key]
   if not value or #value ~= ${BUCKET_SIZE} then return 0, 0, 0, 0 end
   local tag, born, savedAt, used, progress, savedLimit, refilled, returned = unpackBytes(${BUCKET}, value)
-  if tag ~= ${BUCKET_TAG} or born == 0 or max(born, used, refilled, returned) > ${MAX_WHOLE} then return 0, 0, 0, 0 end
+  if tag ~= ${BUCKET_TAG} or born == 0 or born > ${MAX_WHOLE} or used > ${MAX_WHOLE}
+    or refilled > ${MAX_WHOLE} or returned > ${MAX_WHOLE} then return 0, 0, 0, 0 end
   local units
-  units, progress = divide(max(0, now - savedAt), limit, min(progress, window - 1), window)
+  units, progress = divide(now > savedAt and now - savedAt or 0, limit, progress < window and progress or window - 1, window)
   if units >= used then units, progress = used, 0 end
   refilled = (refilled + units % ${TOTALS_WRAP}) % ${TOTALS_WRAP}
   return used - units, progress, refilled, returned, born, savedLimit ~= limit or savedAt > now
@@ -63,19 +69,19 @@ end
 local function charge(key, limit, cost, window, burst, spending, taking, isBanned)
   if limit == 0 then return window, 0, window, 0 end
   local used, progress, refilled, returned, born, isStale = read(key, limit, window)
-  local excess, wait, date, marks = used - burst + cost, 0, 0, nil
+  local excess, wait, date = used - burst + cost, 0, 0
   if excess > 0 then
     wait = cost > burst and window or timeToFree(excess, progress, limit, window)
     if taking and isStale and used > 0 and not isBanned then
       save(key, limit, window, burst, born, used, progress, refilled, returned)
     end
   elseif spending then
-    used, date, marks = used + cost, born or stamp, { now, refilled, returned }
+    used, date = used + cost, born or stamp
     save(key, limit, window, burst, date, used, progress, refilled, returned)
   end
   local reset = used == 0 and window or timeToFree(used - burst + 1, progress, limit, window)
   if wait > 0 and wait < reset then reset = wait end
-  return wait, used < burst and burst - used or 0, reset, date, marks
+  return wait, used < burst and burst - used or 0, reset, date, date > 0 and refilled, returned
 end
 
 local function correct(key, limit, window, burst, wanted, date, usedThen, refilledThen, returnedThen, units, change)
