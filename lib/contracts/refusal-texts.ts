@@ -1,10 +1,7 @@
 import type { Decision } from '../limiter/decision.js';
-import type { RefusalResponse } from './respond.js';
+import { byTermsAlone, type RefusalResponse } from './respond.js';
 
 const SLOTS = 256;
-
-/** The `refuse` functions whose 429 depends only on the wait and on the terms of the policy that refused. */
-export const byTermsAlone = new WeakSet<object>();
 
 const haveSameTerms = (one: Decision, other: Decision): boolean =>
   one.policy === other.policy &&
@@ -18,11 +15,12 @@ const haveSameTerms = (one: Decision, other: Decision): boolean =>
 export function refusalTexts(contract: { readonly refuse: object }): (response: RefusalResponse) => string {
   const repeats = byTermsAlone.has(contract.refuse);
   const recent = new Array<{ decision: Decision; wait: number; text: string } | undefined>(SLOTS);
-  return ({ refusal, body }) => {
-    if (!repeats || refusal.kind === 'outage') return JSON.stringify(body);
+  return (response) => {
+    const { refusal } = response;
+    if (!repeats || refusal.kind === 'outage') return JSON.stringify(response.body);
     const { decision, retryAfterSeconds: wait } = refusal;
     const known = recent[wait % SLOTS];
     if (known?.wait === wait && haveSameTerms(known.decision, decision)) return known.text;
-    return (recent[wait % SLOTS] = { decision, wait, text: JSON.stringify(body) }).text;
+    return (recent[wait % SLOTS] = { decision, wait, text: JSON.stringify(response.body) }).text;
   };
 }

@@ -14,9 +14,29 @@ function retryAfter(waitMs: number, random: number): number {
   return seconds + Math.floor(random * (spread + 1));
 }
 
+/** The `refuse` functions that give only a body, which for a 429 depends only on the wait and on the policy's terms. */
+export const byTermsAlone = new WeakSet<object>();
+
+/** The gate has the text of most such bodies already, so one is made only if it is asked for. */
+class BodyOnDemand implements RefusalResponse {
+  private made: object | undefined = undefined;
+
+  constructor(
+    private readonly contract: Contract,
+    readonly refusal: Refusal,
+    readonly headers: HeaderValues,
+  ) {}
+
+  get body(): object {
+    return (this.made ??= this.contract.refuse(this.refusal).body);
+  }
+}
+
 function respond(contract: Contract, refusal: Refusal): RefusalResponse {
+  const always = { 'Retry-After': `${refusal.retryAfterSeconds}`, 'Cache-Control': 'no-store' };
+  // eslint-disable-next-line @typescript-eslint/unbound-method -- it is not called
+  if (byTermsAlone.has(contract.refuse)) return new BodyOnDemand(contract, refusal, always);
   const { body, headers } = contract.refuse(refusal);
-  const always = { 'Retry-After': String(refusal.retryAfterSeconds), 'Cache-Control': 'no-store' };
   return { refusal, body, headers: headers === undefined ? always : Object.assign({}, headers, always) };
 }
 
@@ -28,7 +48,7 @@ export function tooManyRequests(
   random: number,
 ): RefusalResponse {
   const decision = slowestViolated(decisions)!;
-  const violated = decisions.filter(({ allowed }) => !allowed);
+  const violated = decisions.length === 1 ? decisions : decisions.filter(({ allowed }) => !allowed);
   return respond(contract, {
     kind: violated.some(({ banned }) => banned) ? 'ban' : 'quota',
     status: 429,

@@ -1,7 +1,7 @@
 import type { Decision } from '../limiter/decision.js';
 import { readChoice, readFlag, readOptions } from '../core/validation.js';
 import type { Contract, Refusal } from './contract.js';
-import { byTermsAlone } from './refusal-texts.js';
+import { byTermsAlone } from './respond.js';
 import { describeXRateLimit, hasLessLeft, xRateLimitHeaders } from './x-rate-limit.js';
 
 export interface ScopedContractOptions {

@@ -53,8 +53,8 @@ export class ProxyWatch {
   ) {}
 
   refused(reported: string | undefined, request: HttpRequest): void {
-    if (this.reported.size >= MAX_REPORTS || this.reported.has(reported ?? '')) return;
     if (reported === request.headers['x-forwarded-for'] && reported !== undefined) return;
+    if (this.reported.size >= MAX_REPORTS || this.reported.has(reported ?? '')) return;
     const { caller, setting } = forwardedBy(reported, request) ?? {};
     if (caller === undefined) return;
     const address = addressSubject(reported || (request.socket.remoteAddress ?? ''), 128) ?? 'unknown';

@@ -161,3 +161,13 @@ test("on fastify, an over-long parameter spends the budget, and the app's framew
   const paths = [`/v1/orders/${'7'.repeat(200)}`, '/%zz', '/%zz'];
   expect(await statuses(3, (n) => post(paths[n]))).toEqual([422, 422, 429]);
 });
+
+test.each(ADAPTERS)(
+  'on %s, a request target that cannot be parsed is answered, and the app goes on',
+  async (adapter) => {
+    const { post } = await startApp({ adapter, controllers, options: ipLimit(4) });
+    const { status } = await post('http://a%@127.0.0.1:x/v1/nowhere');
+    expect([400, 404]).toContain(status);
+    expect((await post('/v1/login')).status).toBe(201);
+  },
+);
