@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { describe, expect, test } from '@jest/globals';
 import { redisStore } from 'nestjs-scoped-rate-limit';
-import { until } from '../support/http.js';
+import { repeat, until } from '../support/http.js';
 import { freePort } from '../support/ports.js';
 import { ownRedis } from './support/cleanup.js';
 import { clientsOf, clusterClientsOf } from './support/clients.js';
@@ -147,4 +147,16 @@ describe('over TLS', () => {
     expect(await isUp(await serve(redisStore(`rediss://127.0.0.1:${port}`, PATIENT)))).toBe(false);
     expect(logs).toEqual([expect.stringMatching(/self.signed certificate/)]);
   });
+});
+
+test('a long log stays whole and exact where a script may use only the keys that its call names', async () => {
+  const redis = await ownRedis();
+  const admin = redis.client();
+  await admin.acl('SETUSER', 'strict', 'on', `>${PASSWORD}`, '~rl:1:?:{*}:long', '~*@*', '+@all');
+  const policies = { long: { by: 'ip', limit: 300, windowMs: 30_000 } };
+  const store = redisStore(sourcesAs(redis, 'strict')[0], PATIENT);
+  const { limiter, testing } = await serve(store, { policies, onStoreFailure: 'reject' });
+  const results = await repeat(400, () => (testing.advance(100), limiter.consume('long', CALLER)));
+  expect(results.at(-1)).toMatchObject({ allowed: true, remaining: 0, resetMs: 100 });
+  expect([await admin.keys('*:long*'), logs]).toEqual([[`rl:1:c:{${CALLER}}:long`], []]);
 });

@@ -18,8 +18,8 @@ beforeEach(async () => {
   await admin.flushall();
 });
 
-async function open(url = redis.url, clock = { heldMs: 20_000 * 86_400_000 }) {
-  const store = redisStore(url, { timeoutMs: 5000 })({ clock, evicted: () => {} });
+async function open(clock = { heldMs: 20_000 * 86_400_000 }) {
+  const store = redisStore(redis.url, { timeoutMs: 5000 })({ clock, evicted: () => {} });
   onTestEnd(() => store.close());
   await store.open();
   return { store, clock };
@@ -181,15 +181,6 @@ describe('a log of 1,000 hits', () => {
     }
   });
 
-  test('stays whole on a server that lets a script use only the keys that it names', async () => {
-    const named = ['~rl:1:?:{*}:p', '~*@*'];
-    await admin.acl('SETUSER', 'strict', 'on', '>secret', ...named, '+@all');
-    const { store, clock } = await open(redis.url.replace('//', '//strict:secret@'));
-    const outcomes = await fill(store, clock, hit, 1100);
-    expect(outcomes.at(-1)).toMatchObject({ verdict: 'admitted', remaining: 0, resetMs: 100 });
-    expect(await admin.keys(`${LOG}#*`)).toEqual([]);
-  });
-
   test('that release 0.1 stored is cut into pages, and keeps the date of each hit', async () => {
     const { store, clock } = await open();
     await fill(releasedStore(redis.client(), clock), clock, hit, 1000);
@@ -227,7 +218,7 @@ describe('a log of 1,000 hits', () => {
 
 // What a release has stored must open in every later one, so these bytes never change.
 test('reads a page in format 1', async () => {
-  const { store, clock } = await open(redis.url, { heldMs: 1_800_000_000_000 });
+  const { store, clock } = await open({ heldMs: 1_800_000_000_000 });
   const header = (newest, span, used, units) =>
     'f102' +
     [

@@ -55,9 +55,9 @@ export class Keys {
     return `${this.heads.c}${subject}}:@probe:${partition}`;
   }
 
-  /** The policy that a key of a counter or a ban belongs to. */
+  /** The policy that a key of a counter, a page or a ban belongs to. */
   policyOf(key: string): string {
-    return decodeURIComponent(/}:([^:@]*)[^}]*$/.exec(key)?.[1] ?? '');
+    return decodeURIComponent(/}:([^:@#]*)[^}]*$/.exec(key)?.[1] ?? '');
   }
 
   /** A SCAN pattern for all of our keys, behind the `keyPrefix` that ioredis puts on keys but not on patterns. */

@@ -12,7 +12,8 @@ export const SLOT_END = `math.ceil(now / ${SLOT}) * ${SLOT}`;
 /**
  * Most hits on a sliding log, straight on its value: the hit fits, and at most a few entries have left.
  * It takes `key`, `limit`, `cost`, `window` and `spending`, and gives `remaining`, `reset`, and the `date` or 0.
- * For any other hit it changes nothing and leaves `remaining` nil.
+ * For any other hit it changes nothing and leaves `remaining` nil. `mayBeReadAgain` is a Lua condition that says
+ * whether a later step of the call may need the new value.
  */
 export const plainHit = (mayBeReadAgain: string): string => `
 local remaining, reset, date

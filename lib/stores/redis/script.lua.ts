@@ -76,7 +76,7 @@ if args[2] > 0 then now, ttlSlack = args[2], 3600000 end
 -- MGET gives false for a key of another type, which is then overwritten like an absent one.
 local hasRepeats, stored, written = args[3] == 1, nil, {}
 if hasRepeats then
-  -- Each copy of a long log costs as much as several hits, so it is read once.
+  -- Each copy of a long log takes time, so it is read once.
   local names, places = {}, {}
   for _, name in ipairs(KEYS) do
     if not places[name] then names[#names + 1], places[name] = name, #names + 1 end
