@@ -4,12 +4,17 @@ import { errorPrototypeOf, type Info, type Resolver, type Schema } from './schem
 /** An error that already says where it is. For any other, the server makes a new one, with a costly stack trace. */
 function locate(result: unknown, prototype: object, { path, fieldNodes }: Info): unknown {
   if (!(result instanceof Error && 'extensions' in result) || path.prev !== undefined) return result;
-  const { message, extensions } = result;
-  const locations = fieldNodes.flatMap(({ loc }) =>
-    loc ? { line: loc.startToken.line, column: loc.startToken.column } : [],
-  );
-  const members = { message, stack: message, extensions, locations, path: [path.key], originalError: result };
-  return Object.assign(Object.create(prototype) as object, members);
+  const error = Object.create(prototype) as Record<string, unknown>;
+  const locations = [];
+  for (const { loc } of fieldNodes)
+    if (loc) locations.push({ line: loc.startToken.line, column: loc.startToken.column });
+  // One by one, since `Object.assign` takes longer than the server does to run a field.
+  error.message = error.stack = result.message;
+  error.extensions = result.extensions;
+  error.locations = locations;
+  error.path = [path.key];
+  error.originalError = result;
+  return error;
 }
 
 /**

@@ -34,7 +34,7 @@ export class RouteTable {
   private readonly byHandler = new Map<object, Map<object, readonly Route[]>>();
   /** For each path, the routes of each handler on it. */
   private readonly byPath = new Map<string, Route[][]>();
-  /** By path as the router spells it, and by method. */
+  /** By method, and by path as the router spells it. */
   private readonly destinations = new Map<string, Map<string, Destination | undefined>>();
   private readonly identities = new Set<string>();
   private readonly external: readonly (ExternalRoute & { routes: readonly Route[] })[];
@@ -73,15 +73,15 @@ export class RouteTable {
 
   /** Undefined if no controller declares the router's `path`. */
   destination(method: string, path: string): Destination | undefined {
-    let byMethod = this.destinations.get(path);
-    if (byMethod === undefined) this.destinations.set(path, (byMethod = new Map<string, Destination>()));
-    const known = byMethod.get(method);
-    if (known !== undefined || byMethod.has(method)) return known;
+    let byPath = this.destinations.get(method);
+    if (byPath === undefined) this.destinations.set(method, (byPath = new Map<string, Destination>()));
+    const known = byPath.get(path);
+    if (known !== undefined || byPath.has(path)) return known;
 
     const routes = this.onPath(method, path);
     const certain = routes.some(({ handler }) => handler!.condition === undefined);
-    byMethod.set(method, routes.length === 0 ? undefined : { route: anyOf(routes), certain });
-    return byMethod.get(method);
+    byPath.set(path, routes.length === 0 ? undefined : { route: anyOf(routes), certain });
+    return byPath.get(path);
   }
 
   get hasExternalRoutes(): boolean {

@@ -16,12 +16,17 @@ interface Express {
   use(middleware: Middleware): unknown;
 }
 
+interface Candidate {
+  readonly path: string;
+  readonly matches: Layer['matchers'][number];
+}
+
 /** The start of a declared path up to its first segment that is not plain text. */
 const literalStart = (path: string): string => /^(\/[\w.~-]+(?=\/|$))*/.exec(path)![0].toLowerCase();
 
 /** The routes of one method by their literal start, so that a request is tried against few of them. */
 class RouteIndex {
-  private readonly byStart = new Map<string, Layer[]>();
+  private readonly byStart = new Map<string, Candidate[]>();
   private readonly longest: number;
 
   constructor(stack: readonly Layer[], method: string) {
@@ -39,17 +44,19 @@ class RouteIndex {
       const reaching = starts.filter(({ start }) => `${own}/`.startsWith(`${start}/`));
       this.byStart.set(
         own,
-        reaching.map(({ layer }) => layer),
+        reaching.map(({ layer }) => ({ path: layer.route!.path as string, matches: layer.matchers[0]! })),
       );
     }
     this.longest = starts.reduce((most, { start }) => Math.max(most, start.length), 0);
   }
 
-  /** The layers that can match `path`, in the router's order. */
-  candidates(path: string): readonly Layer[] {
-    let start = path.slice(0, this.longest + 1).toLowerCase();
-    while (!this.byStart.has(start)) start = start.slice(0, Math.max(0, start.lastIndexOf('/')));
-    return this.byStart.get(start)!;
+  /** The routes that can match `path`, in the router's order. */
+  candidates(path: string): readonly Candidate[] {
+    for (let start = path.slice(0, this.longest + 1).toLowerCase(); ;) {
+      const found = this.byStart.get(start);
+      if (found !== undefined) return found;
+      start = start.slice(0, Math.max(0, start.lastIndexOf('/')));
+    }
   }
 }
 
@@ -78,9 +85,9 @@ export class ExpressPlatform implements Platform {
 
   match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void {
     const path = this.pathOf(request as RoutedRequest);
-    for (const { route, matchers } of this.indexOf(request.method).candidates(path)) {
-      const found = matchers[0]!(path);
-      if (found && accept(route!.path as string, found.params)) return;
+    for (const candidate of this.indexOf(request.method).candidates(path)) {
+      const found = candidate.matches(path);
+      if (found && accept(candidate.path, found.params)) return;
     }
   }
 
@@ -109,7 +116,8 @@ export class ExpressPlatform implements Platform {
     const { stack } = this.app.router;
     if (stack.length !== this.indexedLayers) this.indexes.clear();
     this.indexedLayers = stack.length;
-    if (!this.indexes.has(method)) this.indexes.set(method, new RouteIndex(stack, method.toLowerCase()));
-    return this.indexes.get(method)!;
+    let index = this.indexes.get(method);
+    if (index === undefined) this.indexes.set(method, (index = new RouteIndex(stack, method.toLowerCase())));
+    return index;
   }
 }

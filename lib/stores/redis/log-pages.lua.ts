@@ -20,11 +20,11 @@ local function pageName(log, date)
 end
 
 -- The page whose mark or summary is at position 'at', dated 'date'. With it come the mark's position and date,
--- and the date of the entry after the summary.
-local function pageAt(log, at, date)
+-- and the date of the entry after the summary. A caller that has read the entry gives its units and gap.
+local function pageAt(log, at, date, units, gap)
   local size, last = log.size, log.to + #log.tail + 1
   if at >= last or log.isPage then return end
-  local units, gap = sum(log, at, 1)
+  if not units then units, gap = sum(log, at, 1) end
   local span = gap
   if units > 0 then
     if at == log.from then return end
@@ -40,6 +40,7 @@ local function pageAt(log, at, date)
   local page = logs[name] or load(name, redis.pcall('MGET', name)[1], log.window)
   if units > 0 and page.used == units and page.oldest >= date and page.newest == date + span then
     page.isPage = true
+    if page.format == log.format then page.stride = log.stride end
     return page, at, date, date + span + gap
   end
 end
@@ -105,7 +106,7 @@ local function dropPages(log)
   local date = log.oldest
   for at = log.from, log.to + #log.tail, log.size do
     local units, gap = sum(log, at, 1)
-    local page = units == 0 and pageAt(log, at, date)
+    local page = units == 0 and pageAt(log, at, date, units, gap)
     if page then
       empty(page)
       touch(page)

@@ -65,7 +65,7 @@ local function amend(log, date, change)
   local units, gap = log.units, 0
   if not isLast then
     units, gap = sum(log, at, 1)
-    local page, mark, markDate, nextDate = pageAt(log, at, atDate)
+    local page, mark, markDate, nextDate = pageAt(log, at, atDate, units, gap)
     if page and date >= markDate then
       if change < 0 and countOf(page) < ${MIN_PAGE_ENTRIES} then
         inlinePage(log, at, atDate)
@@ -73,7 +73,8 @@ local function amend(log, date, change)
       end
       local before = page.used
       amend(page, date, change)
-      splice(log, mark, 2, 0, page.newest - markDate, page.used, nextDate - page.newest)
+      if units > 0 and page.newest == atDate then splice(log, at, 1, page.used, gap)
+      else splice(log, mark, 2, 0, page.newest - markDate, page.used, nextDate - page.newest) end
       log.used = math.max(log.used + page.used - before, log.units)
       return touch(log)
     end
