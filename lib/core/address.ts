@@ -1,3 +1,4 @@
+import { isIPv4 } from 'node:net';
 import ipaddr from 'ipaddr.js';
 import { invalid, readList } from './validation.js';
 
@@ -33,28 +34,6 @@ function parseAddress(text: string, read = unwrap): Address | undefined {
   } catch {
     return undefined;
   }
-}
-
-const DOT = 46;
-const ZERO = 48;
-
-/** What `net.isIPv4` says, in half the time of its regular expression. */
-function isIPv4(text: string): boolean {
-  let dots = 0;
-  let octet = -1;
-  for (let at = 0; at < text.length; at++) {
-    const code = text.charCodeAt(at);
-    if (code === DOT && octet >= 0) {
-      dots++;
-      octet = -1;
-      continue;
-    }
-    const digit = code - ZERO;
-    if (digit < 0 || digit > 9 || octet === 0) return false;
-    octet = octet < 0 ? digit : octet * 10 + digit;
-    if (octet > 255) return false;
-  }
-  return dots === 3 && octet >= 0;
 }
 
 /** The one spelling under which an address is counted, or undefined if `text` is no address. */
