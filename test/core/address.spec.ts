@@ -6,6 +6,9 @@ test.each([
   ' 203.0.113.7 ',
   '203.0.113.7:51234',
   '0xcb.0.113.7',
+  '203.00.113.7',
+  '203.0.113.07',
+  '203.0.28935',
   '::ffff:203.0.113.7',
   '::FFFF:CB00:7107',
   '0:0:0:0:0:ffff:cb00:7107',
@@ -32,12 +35,22 @@ test.each([
   expect(addressSubject(text, prefix)).toBe(subject);
 });
 
-test.each(['', 'unknown', '300.1.1.1', '1.2.3.4/24', '{a}', 'x'.repeat(9000)])(
-  'text %# is no address',
-  (text) => {
-    expect(addressSubject(text, 56)).toBeUndefined();
-  },
-);
+test.each([
+  '',
+  'unknown',
+  '300.1.1.1',
+  '1.1.1.256',
+  '1.2.3.',
+  '.1.2.3',
+  '1..2.3',
+  '1.2.3.4.5',
+  '1.2.3.:',
+  '1.2.3.4/24',
+  '{a}',
+  'x'.repeat(9000),
+])('text %# is no address', (text) => {
+  expect(addressSubject(text, 56)).toBeUndefined();
+});
 
 test.each([
   ['10.200.0.1', true],
