@@ -49,6 +49,10 @@ export interface PolicyHit extends Hit {
   readonly budget: Policy;
 }
 
+/** Whether a stage may go on. A hit without an outcome is one that an outage has let through. */
+export const passes = (hits: readonly Hit[], outcomes: readonly (Outcome | undefined)[]): boolean =>
+  outcomes.every((it, at) => !it || it.verdict === 'admitted' || hits[at]!.shadow);
+
 export const isSameBucket = (one: PolicyHit, other: PolicyHit): boolean =>
   one.budget === other.budget && one.subject === other.subject && one.partition === other.partition;
 

@@ -1,4 +1,4 @@
-import type { Hit, Outcome, MaybePromise, Store } from '../limiter/store.js';
+import { passes, type Hit, type MaybePromise, type Outcome, type Store } from '../limiter/store.js';
 
 /**
  * Decides hits that no one atomic step can reach, such as those of subjects in different Cluster slots. Each
@@ -21,11 +21,10 @@ export async function decideInParts<H extends Hit, O extends Outcome | undefined
   );
 
   const failure = parts.find((part) => part.status === 'rejected');
-  const answers = [...outcomes];
-  if (failure || answers.some(([hit, outcome]) => !hit.shadow && outcome && outcome.verdict !== 'admitted')) {
+  if (failure || !passes([...outcomes.keys()], [...outcomes.values()])) {
     // The decision stands even if a refund fails, which leaves one hit counted until its window ends.
     await Promise.allSettled(
-      answers.map(async ([hit, outcome]) => {
+      [...outcomes].map(async ([hit, outcome]) => {
         if (outcome?.receipt === undefined) return;
         outcomes.set(hit, { ...outcome, remaining: outcome.remaining + hit.cost, receipt: undefined });
         await store.refund(hit, outcome.receipt);

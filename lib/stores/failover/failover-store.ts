@@ -3,6 +3,7 @@ import { messageOf, type Log, type Signals } from '../../limiter/events.js';
 import {
   DEFAULT_TIMEOUT_MS,
   NOBODY,
+  passes,
   StoreUnavailableError,
   type Budget,
   type GuardedStore,
@@ -19,7 +20,7 @@ import { Deadline } from './deadline.js';
 import { LocalCopy, type Outcomes, type Receipt } from './local-copy.js';
 import { Outages } from './outages.js';
 import { RefusalMemory } from './refusal-memory.js';
-import { passes, WriteBack } from './write-back.js';
+import { WriteBack } from './write-back.js';
 
 function checked(outcomes: Outcome[], hits: readonly Hit[]): Outcome[] {
   if (outcomes?.length === hits.length) return outcomes;

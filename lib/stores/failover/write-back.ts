@@ -1,12 +1,9 @@
 import type { Signals } from '../../limiter/events.js';
-import type { Hit, MaybePromise, Outcome, Store } from '../../limiter/store.js';
+import { passes, type Hit, type MaybePromise, type Outcome, type Store } from '../../limiter/store.js';
 import type { Deadline } from './deadline.js';
 import type { Outcomes, Receipt } from './local-copy.js';
 import type { Outages } from './outages.js';
 import { QuotaBacklog } from './quota-backlog.js';
-
-export const passes = (hits: readonly Hit[], outcomes: Outcomes): boolean =>
-  outcomes.every((it, at) => !it || it.verdict === 'admitted' || hits[at]!.shadow);
 
 /**
  * Brings a shared store into line with what this process has done: its refunds and corrections, the quotas and
