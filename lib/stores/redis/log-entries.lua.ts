@@ -2,7 +2,8 @@ import { ENTRY, HEADER_SIZE, logValue, READ_HEADER } from './log-value.lua.js';
 
 export const NEVER = '1e300';
 /** A search reads this many entries one by one, and then so many at a time. */
-export const [FIRST_STEPS, STRIDE] = [3, 8];
+const FIRST_STEPS = 3;
+export const STRIDE = 8;
 
 /**
  * The script's handling of the packed entries of an open log. Only those that an operation passes are read.
@@ -25,7 +26,7 @@ local function touch(log)
 end
 
 local function setWidths(log, unitBytes, gapBytes)
-  log.size, log.format = unitBytes + gapBytes, ${ENTRY}
+  log.size, log.format, log.stride = unitBytes + gapBytes, ${ENTRY}, nil
 end
 
 local function widthsOf(log)
@@ -34,7 +35,8 @@ local function widthsOf(log)
 end
 
 local function empty(log)
-  log.used, log.units, log.from, log.to, log.tail, log.size, log.format = 0, 0, 1, 0, '', 2, '>I1I1'
+  log.used, log.units, log.from, log.to, log.tail = 0, 0, 1, 0, ''
+  setWidths(log, 1, 1)
 end
 
 -- Opens a value as it is, with the entries that have left the window.
@@ -126,7 +128,7 @@ local function widen(log, at, units, gap)
     local entryUnits, entryGap = sum(log, from, 1)
     entries[#entries + 1] = pack(format, entryUnits, entryGap)
   end
-  log.from, log.to, log.tail, log.stride = 1, 0, table.concat(entries), nil
+  log.from, log.to, log.tail = 1, 0, table.concat(entries)
   setWidths(log, unitBytes, gapBytes)
   return 1 + index * log.size
 end
