@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { describe, expect, test } from '@jest/globals';
 import { redisStore, StoreUnavailableError } from 'nestjs-scoped-rate-limit';
 import { MAX_DEBTS, QuotaBacklog } from '../../lib/stores/failover/quota-backlog.js';
+import { OPCODES } from '../../lib/stores/redis/script.lua.js';
 import { repeat, until } from '../support/http.js';
 import { useRedis } from '../support/redis.js';
 import { hitOf, openGuarded } from '../stores/support.js';
@@ -121,6 +122,23 @@ describe('a quota', () => {
     proxy.release();
     await until(async () => (await take(quota(0))).receipt.shared !== undefined);
     await settlesAt(quota(), 93);
+  });
+
+  test('is added once when the app closes before a lost call has been taken back', async () => {
+    let spoilsUndo = true;
+    const undo = new RegExp(`(\\[\\d+,\\d+,[01],)${OPCODES.undo},`);
+    const rewrite = (text) => (spoilsUndo ? text.replace(undo, '$1x,') : text);
+    const { store, take, proxy, left } = await start({ rewrite });
+    proxy.mode = 'hold-reply';
+    const taken = take(quota(7));
+    await until(async () => (await left(quota())) === 93);
+    proxy.reset();
+    proxy.release();
+    await taken;
+    await until(async () => (await left(quota())) === 86);
+    spoilsUndo = false;
+    await store.close();
+    expect(await left(quota())).toBe(93);
   });
 
   test('is settled once when the reply to the settlement is lost', async () => {

@@ -25,6 +25,7 @@ const ignore = (): void => undefined;
 export class CallNotes {
   private readonly writer = randomBytes(6).toString('base64url');
   private readonly keysInUse = new Set<string>();
+  private readonly retries = new Set<Promise<void>>();
   private calls = 0;
   private isClosed = false;
 
@@ -59,16 +60,26 @@ export class CallNotes {
 
   /** Makes a call until it succeeds, for as long as a note can last. It never fails. */
   async retry(call: () => Promise<unknown>): Promise<void> {
-    for (const endAt = performance.now() + NOTE_MS; !this.isClosed && performance.now() < endAt;) {
+    const attempts = this.attempt(call);
+    this.retries.add(attempts);
+    await attempts;
+    this.retries.delete(attempts);
+  }
+
+  /** Settles when each call that is being retried has had one more attempt. */
+  async close(): Promise<void> {
+    this.isClosed = true;
+    await Promise.all(this.retries);
+  }
+
+  private async attempt(call: () => Promise<unknown>): Promise<void> {
+    for (const endAt = performance.now() + NOTE_MS; performance.now() < endAt; await pause(RETRY_MS)) {
+      const isLast = this.isClosed;
       try {
         return void (await call());
       } catch {
-        await pause(RETRY_MS);
+        if (isLast) return;
       }
     }
-  }
-
-  close(): void {
-    this.isClosed = true;
   }
 }

@@ -62,7 +62,7 @@ export function redisStore(source: RedisSource, options: RedisStoreOptions = {})
   return (host) => new RedisStore(server, new Keys(prefix.trim()), deadlineMs, localBytes, host);
 }
 
-/** Closing waits for this long at most for the server to free this process's slots. */
+/** Closing waits for this long at most for the server to free this process's slots and undo its lost calls. */
 const FAREWELL_MS = 500;
 
 class RedisStore implements Store {
@@ -196,12 +196,11 @@ class RedisStore implements Store {
   }
 
   async close(): Promise<void> {
-    this.notes.close();
-    const freed = this.leases.close();
+    const settled = Promise.all([this.notes.close(), this.leases.close()]);
     this.link?.batcher.sendAll();
     await new Promise<void>((resolve) => {
       const timer = setTimeout(resolve, FAREWELL_MS);
-      void freed.then(() => resolve(clearTimeout(timer)));
+      void settled.then(() => resolve(clearTimeout(timer)));
     });
     await this.link?.connection.close();
   }
