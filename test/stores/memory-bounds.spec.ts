@@ -174,8 +174,11 @@ test('idle buckets are freed in small steps on one timer, which then stops', () 
   expect([store.size, jest.getTimerCount()]).toEqual([0, 0]);
 });
 
+// A helper thread of V8's may hold a page of the heap, all of which then counts as used.
+const MEASURING = ['--expose-gc', '--single-threaded'];
+
 describe('on the heap', () => {
-  const measure = (input) => runScript(new URL('scripts/heap.js', import.meta.url), input, ['--expose-gc']);
+  const measure = (input) => runScript(new URL('scripts/heap.js', import.meta.url), input, MEASURING);
 
   test.each([
     ['an IPv4 address cut from a long header', { headerBytes: 2000 }],
@@ -194,7 +197,7 @@ describe('on the heap', () => {
 });
 
 describe('on the heap and off it', () => {
-  const measure = (input) => runScript(new URL('scripts/bytes.js', import.meta.url), input, ['--expose-gc']);
+  const measure = (input) => runScript(new URL('scripts/bytes.js', import.meta.url), input, MEASURING);
   const MB = 1_000_000;
   const MONTH_MS = 30 * 86_400_000;
 
