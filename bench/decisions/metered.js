@@ -8,7 +8,7 @@ export async function openMetered({ meter, ...settings }) {
   const root = RateLimitModule.forRoot({ ...ourOptions(settings), policies });
   const app = await NestFactory.createApplicationContext(root, { logger: false });
   const limiter = app.get(RateLimiter);
-  forbidFailover(limiter);
+  await forbidFailover(limiter);
   const close = () => app.close();
   if (!meter.concurrent)
     return {

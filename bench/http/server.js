@@ -103,7 +103,7 @@ serveCalls({
     const { hitter, ...metadata } = await CONTENDERS[contender](settings);
     const { app } = await createApp(adapter, metadata);
     await app.listen(0, '127.0.0.1');
-    if (contender === OURS && watchesStore) forbidFailover(app.get(RateLimiter));
+    if (contender === OURS && watchesStore) await forbidFailover(app.get(RateLimiter));
     const hit = hitter?.(app);
     await drive(filled * callers, 64, async (n) => {
       await hit('ip', addressOf(n % callers));

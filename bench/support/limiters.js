@@ -1,6 +1,7 @@
 import 'reflect-metadata';
 import { NestFactory } from '@nestjs/core';
 import { MemoryStore } from 'express-rate-limit';
+import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { Redis } from 'ioredis';
 import { memoryStore, RateLimiter, RateLimitModule, redisStore } from 'nestjs-scoped-rate-limit';
@@ -21,13 +22,13 @@ export const ourOptions = ({ redisUrl, limit, windowMs, maxKeys }) => ({
 });
 
 /** A run in which the store failed would measure the local copy, so it ends the benchmark. */
-export function forbidFailover(limiter) {
-  const subscription = limiter.events$.subscribe(({ type, cause }) => {
+export async function forbidFailover(limiter) {
+  assert.deepEqual(await limiter.checkStore(), { status: 'up' });
+  limiter.events$.subscribe(({ type, cause }) => {
     if (type !== 'store-failed' && type !== 'evicted') return;
     console.error(`The limiter reported ${type}: ${cause}`);
     process.exit(1);
   });
-  return () => subscription.unsubscribe();
 }
 
 export async function flexibleLimiters({ redisUrl, limit, windowMs }) {
@@ -51,7 +52,7 @@ export const LIMITERS = {
     const root = RateLimitModule.forRoot(ourOptions(settings));
     const app = await NestFactory.createApplicationContext(root, { logger: false });
     const limiter = app.get(RateLimiter);
-    forbidFailover(limiter);
+    await forbidFailover(limiter);
     return {
       consume: (policy, subject) => limiter.consume(policy, subject),
       passed: (result) => result.allowed,
