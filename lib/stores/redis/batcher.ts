@@ -4,6 +4,7 @@ import { NOBODY } from '../../limiter/store.js';
 import type { CallNotes } from './call-notes.js';
 import type { Connection } from './connection.js';
 import { encode, type Operation } from './operations.js';
+import { lacksScript } from './script-client.js';
 
 /** Large enough to spread the cost of a call, small enough that Redis works while we fill the next. */
 const MAX_OPERATIONS = 32;
@@ -68,7 +69,7 @@ export class Batcher {
     try {
       // The arguments of the call: the number of keys, the keys, and the list of numbers.
       const args = [''];
-      const numbers = encode(batch, args).join();
+      const numbers = encode(batch, args);
       const last = args.length;
       args[0] = String(last - 1);
 
@@ -83,11 +84,12 @@ export class Batcher {
         args[last] = `[${connection.clock.at(deadline)},${this.clock.heldMs ?? 0},${numbers}]`;
         let reply: number[];
         try {
-          const client = connection.ready;
+          const script = connection.readyScript;
+          const isFirst = !mayHaveRun;
           mayHaveRun = true;
-          reply = await client.rateLimitBuffer(...args);
+          reply = await (isFirst ? script.callOnce(args) : script.call(args));
         } catch (error) {
-          if (connection.follows(error)) continue;
+          if (connection.follows(error) || lacksScript(error)) continue;
           throw error;
         }
         connection.clock.read(Math.floor(reply[0]! / 1000), sentAt);

@@ -2,14 +2,11 @@ import { Command, type Cluster, type Redis } from 'ioredis';
 import { messageOf } from '../../limiter/events.js';
 import { Clients, RETRY_MS } from './clients.js';
 import type { Keys } from './keys.js';
-import { SCRIPT } from './script.lua.js';
+import { ScriptClient } from './script-client.js';
 import { isRedirect, testArithmetic, testPlacement, UnfitServerError } from './self-test.js';
 import { ServerClock } from './server-clock.js';
 import { Silences } from './silences.js';
 import type { RedisSource } from './source.js';
-
-/** The script's `Buffer` form spares a pass over the reply in search of texts. */
-type Client = (Redis | Cluster) & { rateLimitBuffer(...args: string[]): Promise<number[]> };
 
 const WATCH_MS = 200;
 /** A connection that owes an answer and stays silent for this long, or for two deadlines, is given up. */
@@ -40,7 +37,8 @@ export class Connection {
   private readonly clients: Clients;
   private readonly silences: Silences;
   private readonly watchdog: NodeJS.Timeout;
-  private client: Client;
+  private client!: Redis | Cluster;
+  private script!: ScriptClient;
   private isProven = false;
   private isClosed = false;
   private testsUnderWay = 0;
@@ -60,7 +58,7 @@ export class Connection {
     this.clients = new Clients(source, patienceMs);
     this.silences = new Silences(Math.ceil(patienceMs / WATCH_MS));
     // A server that only closed an idle connection is there at once.
-    this.client = this.adopt(this.clients.create(() => (this.isProven ? 0 : RETRY_MS)));
+    this.adopt(this.clients.create(() => (this.isProven ? 0 : RETRY_MS)));
     this.watchdog = setInterval(() => this.watch(), WATCH_MS).unref();
     this.opened = new Promise((resolve) => {
       const timer = setTimeout(resolve, Math.max(OPENING_MS, patienceMs));
@@ -74,9 +72,15 @@ export class Connection {
   }
 
   /** The client, if it can send now. */
-  get ready(): Client {
+  get ready(): Redis | Cluster {
     if (!this.isReady) throw this.unusable();
     return this.client;
+  }
+
+  /** The same, for calls of the script. */
+  get readyScript(): ScriptClient {
+    if (!this.isReady) throw this.unusable();
+    return this.script;
   }
 
   /** The connections that hold our keys. */
@@ -109,7 +113,7 @@ export class Connection {
     if (!this.client.isCluster) {
       this.client.disconnect();
       this.isProven = this.mixesSubjects = false;
-      this.client = this.adopt(this.clients.createCluster());
+      this.adopt(this.clients.createCluster());
     }
     return true;
   }
@@ -146,12 +150,13 @@ export class Connection {
     return new Error(`Redis is ${this.hasAnswered ? 'unusable' : 'unreachable'}: ${this.cause}`);
   }
 
-  private adopt(client: Redis | Cluster): Client {
+  private adopt(client: Redis | Cluster): void {
     const whileOurs =
       <T>(listener: (value: T) => unknown) =>
       (value: T) =>
         client === this.client && listener(value);
-    client.defineCommand('rateLimit', { lua: SCRIPT });
+    this.client = client;
+    this.script = new ScriptClient(client);
     // A reset says no more of a server than a close does: the next attempt to connect will tell.
     client.on(
       'error',
@@ -167,7 +172,6 @@ export class Connection {
     );
     // A Cluster stays ready while its nodes come and go.
     client.on('+node', (node: Redis) => node.on('ready', () => this.isProven && void this.prove()));
-    return client as Client;
   }
 
   /** Notes why the connection is not ready, or would not be. Opening has then come to its end. */
@@ -223,8 +227,11 @@ export class Connection {
   }
 
   private async testShard(subject: string): Promise<void> {
+    const key = this.keys.probe(subject);
     const sentAt = performance.now();
-    this.clock.read(await testArithmetic(this.client, this.keys.probe(subject)), sentAt);
+    const tested = testArithmetic(this.client, key).then((serverMs) => this.clock.read(serverMs, sentAt));
+    // A server that fails to load the script says so again at the first call.
+    await Promise.all([tested, this.script.load(key).catch(() => undefined)]);
   }
 
   private watch(): void {

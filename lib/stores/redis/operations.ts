@@ -1,4 +1,4 @@
-import type { Hit, Outcome } from '../../limiter/store.js';
+import type { Budget, Hit, Outcome } from '../../limiter/store.js';
 import type { Clock } from '../../core/clock.js';
 import type { Keys } from './keys.js';
 import type { Lease, Leases } from './leases.js';
@@ -22,11 +22,26 @@ export interface QuotaClaim {
   readonly units: number;
 }
 
+/** An operation's opcode and arguments, and their text. */
+export interface Numbers {
+  readonly list: readonly number[];
+  readonly text: string;
+}
+
+const spell = (list: readonly number[]): Numbers => ({ list, text: list.join() });
+
+function isSame(one: readonly number[], other: readonly number[]): boolean {
+  for (let at = 0; at < one.length; at++) if (one[at] !== other[at]) return false;
+  return one.length === other.length;
+}
+
 /** What the operations of one store share. */
 export interface Context {
   readonly keys: Keys;
   readonly clock: Clock;
   readonly leases: Leases;
+  /** Those of the last decision that began with each budget. Most decisions have the same. */
+  readonly lastNumbers: WeakMap<Budget, Numbers>;
 }
 
 /** The rest of a quota's period. */
@@ -48,10 +63,8 @@ export interface Operation {
   /** In the order in which the script notes them. */
   quotaClaims?(): QuotaClaim[];
   addKeys(keys: string[]): void;
-  /** Its opcode and arguments. */
-  numbers(): number[];
-  /** Whether its numbers are those of an earlier operation, which most are. */
-  repeats(earlier: Operation): boolean;
+  /** Operations that return the same object are spelt out once in a call. */
+  numbers(): Numbers;
   /** Reads its part of the reply, and returns where the next part starts. */
   receive(reply: readonly number[], at: number, stamp: number): number;
   reject(error: unknown): void;
@@ -69,19 +82,20 @@ function sharesSubject(batch: readonly Operation[]): boolean {
 }
 
 /** The script's keys, and its list of numbers after the first two. */
-export function encode(batch: readonly Operation[], keys: string[]): number[] {
-  const numbers = [batch.length > 1 && sharesSubject(batch) ? 1 : 0];
-  const spelt: { operation: Operation; place: number }[] = [];
+export function encode(batch: readonly Operation[], keys: string[]): string {
+  if (batch.length === 1) return (batch[0]!.addKeys(keys), `0,${batch[0]!.numbers().text}`);
+  const texts: (string | number)[] = [sharesSubject(batch) ? 1 : 0];
+  const places = new Map<Numbers, number>();
+  let next = 4;
   for (const operation of batch) {
     operation.addKeys(keys);
-    const earlier = spelt.find((it) => operation.repeats(it.operation));
-    if (earlier !== undefined) numbers.push(-earlier.place);
-    else {
-      spelt.push({ operation, place: numbers.length + 3 });
-      numbers.push(...operation.numbers());
-    }
+    const numbers = operation.numbers();
+    const place = places.get(numbers);
+    if (place === undefined) places.set(numbers, next);
+    texts.push(place === undefined ? numbers.text : -place);
+    next += place === undefined ? numbers.list.length : 1;
   }
-  return numbers;
+  return texts.join();
 }
 
 /** A take or a peek. */
@@ -123,34 +137,21 @@ export class Decide implements Operation {
     }
   }
 
-  numbers(): number[] {
-    const numbers = [this.opcode, this.hits.length, this.hasMeter ? METER_HIT_ARGS : LOG_HIT_ARGS];
+  numbers(): Numbers {
+    const list = [this.opcode, this.hits.length, this.hasMeter ? METER_HIT_ARGS : LOG_HIT_ARGS];
     for (const hit of this.hits) {
       const { budget, limit, cost, shadow } = hit;
       const { windowMs, ban } = budget;
       const keyCount = ban === undefined ? 2 : ban.perBucket ? 4 : 3;
-      numbers.push(limit, cost, windowMs, shadow ? 1 : 0, ban?.afterRefusals ?? 0, ban?.forMs ?? 0, keyCount);
-      if (this.hasMeter) numbers.push(meterCodeOf(hit), this.termOf(hit));
+      list.push(limit, cost, windowMs, shadow ? 1 : 0, ban?.afterRefusals ?? 0, ban?.forMs ?? 0, keyCount);
+      if (this.hasMeter) list.push(meterCodeOf(hit), this.termOf(hit));
     }
+    const { lastNumbers } = this.context;
+    const { budget } = this.hits[0]!;
+    let numbers = lastNumbers.get(budget);
+    if (numbers === undefined || !isSame(numbers.list, list))
+      lastNumbers.set(budget, (numbers = spell(list)));
     return numbers;
-  }
-
-  repeats(earlier: Operation): boolean {
-    if (!(earlier instanceof Decide) || earlier.opcode !== this.opcode) return false;
-    return (
-      earlier.hits.length === this.hits.length &&
-      earlier.hits.every(({ budget, limit, cost, shadow, burst, period }, at) => {
-        const hit = this.hits[at]!;
-        return (
-          hit.budget === budget &&
-          hit.limit === limit &&
-          hit.cost === cost &&
-          hit.shadow === shadow &&
-          hit.burst === burst &&
-          hit.period?.endMs === period?.endMs
-        );
-      })
-    );
   }
 
   receive(reply: readonly number[], at: number, stamp: number): number {
@@ -220,12 +221,8 @@ export class Change implements Operation {
     keys.push(...this.keys);
   }
 
-  numbers(): number[] {
-    return this.args;
-  }
-
-  repeats(): boolean {
-    return false;
+  numbers(): Numbers {
+    return spell(this.args);
   }
 
   receive(reply: readonly number[], at: number): number {

@@ -82,7 +82,7 @@ class RedisStore implements Store {
     readonly maxLocalBytes: number | undefined,
     private readonly host: StoreHost,
   ) {
-    this.context = { keys, clock: host.clock, leases: this.leases };
+    this.context = { keys, clock: host.clock, leases: this.leases, lastNumbers: new WeakMap() };
     this.notes = new CallNotes(keys, ({ key, callNumber }, { hit, units }, place) =>
       this.send(
         hit.subject,
