@@ -107,7 +107,7 @@ export class FailoverStore implements GuardedStore {
     if (early !== undefined) return early;
 
     let standIns: Outcomes | undefined;
-    return this.deadline.call(
+    const answer = this.deadline.call(
       () => this.shared.take(hits),
       (outcomes) => {
         if (!passes(hits, checked(outcomes, hits)))
@@ -117,6 +117,8 @@ export class FailoverStore implements GuardedStore {
       (error) => (standIns = this.fallBack('take', hits, error)),
       (outcomes) => this.writeBack.reconcile(hits, outcomes, standIns),
     );
+    this.local.catchUp();
+    return answer;
   }
 
   peek(hits: readonly PolicyHit[]): MaybePromise<Outcomes> {

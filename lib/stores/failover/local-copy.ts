@@ -12,6 +12,7 @@ import { MemoryStore } from '../memory/memory-store.js';
 import type { Debt } from './quota-backlog.js';
 
 const DEFAULT_MAX_BYTES = 64_000_000;
+const MAX_UNFOLLOWED = 64;
 
 export type Outcomes = (Outcome | undefined)[];
 
@@ -19,7 +20,8 @@ export type Outcomes = (Outcome | undefined)[];
 export interface Receipt {
   /** An answer that comes after its deadline fills this in. */
   shared: unknown;
-  readonly local: unknown;
+  /** Filled in when the local copy follows the shared store's answer. */
+  local: unknown;
   /** What the hit has been corrected to; 0 after a refund. */
   units: number | undefined;
   /** Where a quota's hit that was admitted without the shared store waits to be added to it. */
@@ -36,28 +38,55 @@ const withReceipt = (outcome: Outcome, shared: unknown, local: unknown): Outcome
     outcome.receipt === undefined ? undefined : ({ shared, local, units: undefined } satisfies Receipt),
 });
 
-/** This process's own counts. They follow a shared store's answers, and decide when it gives none. */
-export class LocalCopy {
-  private readonly store: MemoryStore;
+interface Answer {
+  readonly hit: Hit;
+  /** With a `Receipt`, if it has any. */
+  readonly outcome: Outcome;
+  readonly atMs: number;
+}
 
-  constructor(host: StoreHost, maxBytes = DEFAULT_MAX_BYTES) {
-    this.store = new MemoryStore(host, capsOf(undefined, maxBytes));
+/**
+ * This process's own counts. They follow a shared store's answers, and decide when it gives none. No request waits
+ * for the following: that is done while the store works on the next call, or before the counts are next used.
+ */
+export class LocalCopy {
+  private readonly counts: MemoryStore;
+  private unfollowed: Answer[] = [];
+
+  constructor(
+    private readonly host: StoreHost,
+    maxBytes = DEFAULT_MAX_BYTES,
+  ) {
+    this.counts = new MemoryStore(host, capsOf(undefined, maxBytes));
   }
 
   /** Takes note of the shared store's outcomes, and returns them with receipts for both places. */
   follow(hits: readonly PolicyHit[], outcomes: readonly Outcome[]): Outcomes {
+    if (this.unfollowed.length >= MAX_UNFOLLOWED) this.catchUp();
+    const atMs = this.host.clock.now();
     return hits.map((hit, index) => {
-      const outcome = outcomes[index]!;
-      const local = hit.budget.onStoreFailure === 'local' ? this.store.follow(hit, outcome) : undefined;
-      return withReceipt(outcome, outcome.receipt, local);
+      const outcome = withReceipt(outcomes[index]!, outcomes[index]!.receipt, undefined);
+      if (hit.budget.onStoreFailure === 'local') this.unfollowed.push({ hit, outcome, atMs });
+      return outcome;
     });
+  }
+
+  catchUp(): void {
+    const answers = this.unfollowed;
+    if (answers.length === 0) return;
+    this.unfollowed = [];
+    for (const { hit, outcome, atMs } of answers) {
+      const local = this.counts.follow(hit, outcome, atMs);
+      if (local !== undefined) (outcome.receipt as Receipt).local = local;
+    }
   }
 
   /** Takes note of what a peek has shown of quotas, whose counts last long enough to matter. */
   followPeek(hits: readonly PolicyHit[], outcomes: Outcome[]): Outcome[] {
     hits.forEach((hit, index) => {
       const { meter, onStoreFailure } = hit.budget;
-      if (meter === 'quota' && onStoreFailure === 'local') this.store.follow(hit, outcomes[index]!);
+      if (meter === 'quota' && onStoreFailure === 'local')
+        this.store.follow(hit, outcomes[index]!, this.host.clock.now());
     });
     return outcomes;
   }
@@ -75,8 +104,9 @@ export class LocalCopy {
     });
   }
 
-  correct(hit: Hit, { local }: Receipt, units: number): void {
-    if (local !== undefined) this.store.correct(hit, local, units);
+  correct(hit: Hit, receipt: Receipt, units: number): void {
+    const { store } = this;
+    if (receipt.local !== undefined) store.correct(hit, receipt.local, units);
   }
 
   reset(hit: Hit): void {
@@ -90,5 +120,10 @@ export class LocalCopy {
 
   clear(): void {
     this.store.clear();
+  }
+
+  private get store(): MemoryStore {
+    this.catchUp();
+    return this.counts;
   }
 }

@@ -156,14 +156,14 @@ export class MemoryStore implements Store {
    * Follows a shared store's answer, so that this store can take over from it: it counts what was spent,
    * and learns the override, the ban, and that the budget is gone. Returns a receipt for what it counted.
    */
-  follow(hit: Hit, outcome: Outcome): unknown {
+  follow(hit: Hit, outcome: Outcome, answeredAtMs: number): unknown {
     const { verdict, limit, retryAfterMs, receipt } = outcome;
     const { budget, subject } = hit;
-    const now = this.now();
+    const now = Math.floor(answeredAtMs - this.epochMs);
     this.tryOverride(
       budget,
       subject,
-      limit === hit.limit ? undefined : { limit, expiresInMs: FOLLOWED_OVERRIDE_MS },
+      limit === hit.limit ? undefined : { limit, expiresInMs: FOLLOWED_OVERRIDE_MS + now - this.now() },
     );
 
     const claim = this.claim(hit, now);
