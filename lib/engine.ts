@@ -1,5 +1,5 @@
 import cluster from 'node:cluster';
-import { choices, type Choose } from './contracts/x-rate-limit.js';
+import { choices } from './contracts/x-rate-limit.js';
 import { Clock } from './core/clock.js';
 import { RateLimitConfigError } from './core/validation.js';
 import { GraphqlFields } from './graphql/fields.js';
@@ -9,8 +9,10 @@ import { Gate, type Answer } from './http/gate.js';
 import { HitBuilder } from './http/hit-builder.js';
 import { GUARDS_ONLY } from './http/platform/index.js';
 import { ProxyWatch } from './http/proxy-watch.js';
+import { RouteFinder } from './http/route-finder.js';
 import { Subjects } from './http/subjects.js';
 import { CredentialSubjects } from './limiter/credential-subjects.js';
+import type { IsBetter } from './limiter/decision.js';
 import { Signals, type Log } from './limiter/events.js';
 import { Limiter } from './limiter/limiter.js';
 import { Notices } from './limiter/notices.js';
@@ -39,11 +41,12 @@ export class Engine {
   readonly clock = new Clock();
   readonly signals = new Signals();
   readonly exhausted = new ExhaustedCallers();
+  readonly routeFinder = new RouteFinder(this);
   readonly notices: Notices;
   readonly store: GuardedStore;
   /** The store, if it is in this process's memory and no code of the app's can reach it. */
   readonly privateStore: MemoryStore | undefined;
-  readonly chooseShown: Choose | undefined;
+  readonly choosePair: IsBetter | undefined;
   readonly limiter: Limiter;
   readonly sharedSwitches: SharedSwitches;
   readonly addresses: ClientAddress;
@@ -70,10 +73,10 @@ export class Engine {
     this.store = createGuardedStore(settings.store, host, this.signals, log);
     this.privateStore = isMemoryFactory(settings.store) ? (this.store as MemoryStore) : undefined;
     // eslint-disable-next-line @typescript-eslint/unbound-method -- it is not called
-    this.chooseShown = choices.get(settings.contract.headers);
+    this.choosePair = choices.get(settings.contract.headers);
     this.credentialSubjects = new CredentialSubjects(
       this.privateStore !== undefined,
-      this.chooseShown === undefined,
+      this.choosePair === undefined,
     );
     const switches = new Switches(settings.enforcement, this.clock);
     this.sharedSwitches = new SharedSwitches(

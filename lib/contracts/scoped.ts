@@ -1,4 +1,4 @@
-import type { Decision } from '../limiter/decision.js';
+import type { Decision, IsBetter } from '../limiter/decision.js';
 import { readChoice, readFlag, readOptions } from '../core/validation.js';
 import type { Contract, Refusal } from './contract.js';
 import { byTermsAlone } from './respond.js';
@@ -78,7 +78,7 @@ function detailOf(refusal: Refusal, message: string): object {
 }
 
 /** The address's budget is the one to show, even when the token has less left. */
-const isBetter = (candidate: Decision, shown: Decision): boolean =>
+const isBetter: IsBetter = (candidate, shown) =>
   (candidate.by === 'ip') === (shown.by === 'ip') ? hasLessLeft(candidate, shown) : candidate.by === 'ip';
 
 const BODY_SCHEMA = {

@@ -1,37 +1,26 @@
-import { sizeOf, slowestViolated, type Decision } from '../limiter/decision.js';
-import type { Contract, HeaderDescription } from './contract.js';
+import { sizeOf, slowestViolated, type IsBetter } from '../limiter/decision.js';
+import type { Contract, HeaderDescription, HeaderValues } from './contract.js';
 
-/** Picks the one decision that a response shows. */
-export type Choose = (decisions: readonly Decision[]) => Decision;
+/** The `headers` functions that show one budget's pair and nothing else, each with its way to choose the budget. */
+export const choices = new WeakMap<object, IsBetter>();
 
-/** The `headers` functions that show one decision's figures and nothing else, each with its choice. */
-export const choices = new WeakMap<object, Choose>();
+export const pairOf = (size: number, remaining: number): HeaderValues => ({
+  'X-RateLimit-Limit': `${size}`,
+  'X-RateLimit-Remaining': `${remaining}`,
+});
 
 /** The `X-RateLimit` pair for the budget that refused, or else for the first that `isBetter` cannot improve on. */
-export function xRateLimitHeaders(
-  isBetter: (candidate: Decision, shown: Decision) => boolean,
-): Contract['headers'] {
-  const choose: Choose = (decisions) => {
-    let shown = decisions[0]!;
-    for (const decision of decisions) {
-      if (!decision.allowed) return slowestViolated(decisions)!;
-      if (isBetter(decision, shown)) shown = decision;
-    }
-    return shown;
-  };
+export function xRateLimitHeaders(isBetter: IsBetter): Contract['headers'] {
   const headers: Contract['headers'] = (decisions) => {
-    const { allowed, limit, burst, remaining } = choose(decisions);
-    return {
-      'X-RateLimit-Limit': `${sizeOf(limit, burst)}`,
-      'X-RateLimit-Remaining': allowed ? `${remaining}` : '0',
-    };
+    const { allowed, limit, burst, remaining } =
+      slowestViolated(decisions) ?? decisions.reduce((shown, it) => (isBetter(it, shown) ? it : shown));
+    return pairOf(sizeOf(limit, burst), allowed ? remaining : 0);
   };
-  choices.set(headers, choose);
+  choices.set(headers, isBetter);
   return headers;
 }
 
-export const hasLessLeft = (candidate: Decision, shown: Decision): boolean =>
-  candidate.remaining < shown.remaining;
+export const hasLessLeft: IsBetter = (candidate, shown) => candidate.remaining < shown.remaining;
 
 export const describeXRateLimit = (budget: string): Record<string, HeaderDescription> => ({
   'X-RateLimit-Limit': {

@@ -8,12 +8,13 @@ import type { Route } from '../routes/route.js';
 import { Call, type CallHost, type Verdict } from './call.js';
 import type { ExhaustedCallers, LateHit } from './exhausted-callers.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
-import { declaredRouteOf, routeOf, undeclaredRouteOf, type Match } from './route-finder.js';
+import { undeclaredRouteOf, type Match, type RouteFinder } from './route-finder.js';
 import { partitionOf } from './subjects.js';
 
 export interface ArrivalHost extends CallHost {
   readonly clock: Clock;
   readonly table: RouteTable;
+  readonly routeFinder: RouteFinder;
   readonly exhausted: ExhaustedCallers;
   readonly isClosed: boolean;
 }
@@ -55,7 +56,7 @@ export class Arrival {
     response: HttpResponse,
   ) {
     this.call = new Call(host, request, response);
-    this.match = routeOf(request, host.platform, host.table);
+    this.match = host.routeFinder.find(request);
     this.free = freeKindOf(request, this.match.route);
   }
 
@@ -70,9 +71,18 @@ export class Arrival {
 
     if (isLimited && isKnown) {
       // A body may be sent as slowly as its caller likes, so such a request gets its slot only in the guard.
-      const outage = route.shedsAtGate ? call.enter(!hasBody(call.request)) : undefined;
+      const outage =
+        route.shedsAtGate && host.limiter.mayShed ? call.enter(!hasBody(call.request)) : undefined;
       if (outage !== undefined) return call.shed(outage, route, route.atGate, params);
       this.taken = route.atGate;
+      if (
+        route.plainAtGate !== undefined &&
+        host.exhausted.isEmpty &&
+        host.limiter.switches.leavePoliciesAlone
+      ) {
+        call.decided = route;
+        return call.holdPlain(route.plainAtGate, route);
+      }
     }
     // These policies have no function of the app's, so there is no promise.
     const hits = call.hitsOf(this.taken, route, params) as PolicyHit[];
@@ -123,11 +133,10 @@ export class Arrival {
 
   /** Where the request was going in the end, which middleware may have changed. */
   private finalMatch(notFound: boolean): Match {
-    const { platform, table } = this.host;
+    const { platform, routeFinder, table } = this.host;
     const { request } = this.call;
     const match =
-      (platform.routesLast && !this.match.isExternal && declaredRouteOf(request, platform, table)) ||
-      this.match;
+      (platform.routesLast && !this.match.isExternal && routeFinder.declared(request)) || this.match;
     // An exempt handler for another version or host does not make a 404 free.
     return notFound && match.route.handler?.condition && match.route.exemption
       ? undeclaredRouteOf(request, table)

@@ -1,8 +1,9 @@
 import type { Contract, HeaderValues } from '../contracts/contract.js';
-import type { Choose } from '../contracts/x-rate-limit.js';
-import type { Decision } from '../limiter/decision.js';
+import { pairOf } from '../contracts/x-rate-limit.js';
+import type { Decision, IsBetter } from '../limiter/decision.js';
+import type { Reservation } from '../limiter/reservation.js';
 import { rawOf, type HttpRequest, type HttpResponse } from './messages.js';
-import { exposeHeaders, removeHeader, setHeaders } from './responses.js';
+import { exposeHeaders, removeHeader, setHeaders, setPair } from './responses.js';
 
 const NONE: HeaderValues = {};
 
@@ -14,14 +15,16 @@ function isSame(one: HeaderValues, other: HeaderValues): boolean {
 
 export interface HeadersHost {
   readonly settings: { readonly contract: Contract };
-  /** Set if the contract shows one decision alone, so that its headers stand for as long as that is chosen. */
-  readonly chooseShown: Choose | undefined;
+  /** Set if the contract shows one budget's `X-RateLimit` pair alone, which needs no decisions. */
+  readonly choosePair: IsBetter | undefined;
 }
 
 /** Keeps the contract's headers on one response up to date, from stage to stage. */
 export class BudgetHeaders {
   private shown = NONE;
-  private chosen: Decision | undefined = undefined;
+  /** The figures in `shown`, if it is the pair of an admitted call. */
+  private size = -1;
+  private remaining = -1;
   /** Only a request that says where it comes from is a page's. */
   private readonly hasOrigin: boolean;
 
@@ -33,11 +36,22 @@ export class BudgetHeaders {
     this.hasOrigin = request.headers.origin !== undefined;
   }
 
+  showHeld(reservation: Reservation, writesRaw: boolean): void {
+    const { choosePair } = this.host;
+    const best = choosePair && reservation.refusal === undefined ? reservation.best(choosePair) : undefined;
+    if (best === undefined) return this.show(reservation.decisions, writesRaw);
+    const { size, remaining } = best;
+    if ((size !== this.size || remaining !== this.remaining) && !rawOf(this.response).headersSent) {
+      this.size = size;
+      this.remaining = remaining;
+      setPair(this.response, (this.shown = pairOf(size, remaining)), writesRaw);
+    }
+    this.expose();
+  }
+
   show(decisions: readonly Decision[], writesRaw: boolean): void {
-    const chosen = decisions.length === 0 ? undefined : this.host.chooseShown?.(decisions);
-    if (chosen === undefined || chosen !== this.chosen)
-      this.replace(decisions.length === 0 ? NONE : this.host.settings.contract.headers(decisions), writesRaw);
-    this.chosen = chosen;
+    this.size = -1;
+    this.replace(decisions.length === 0 ? NONE : this.host.settings.contract.headers(decisions), writesRaw);
     this.expose();
   }
 

@@ -4,7 +4,7 @@ import type { Decision, OutageReason } from '../limiter/decision.js';
 import type { Work } from '../limiter/events.js';
 import type { Limiter } from '../limiter/limiter.js';
 import { Reservation } from '../limiter/reservation.js';
-import type { PolicyHit } from '../limiter/store.js';
+import type { Outcome, PolicyHit } from '../limiter/store.js';
 import type { Policy, Stage } from '../policy/policy.js';
 import type { Route } from '../routes/route.js';
 import { BudgetHeaders, type HeadersHost } from './budget-headers.js';
@@ -23,6 +23,7 @@ export type Verdict = MaybePromise<RefusalResponse | undefined>;
 export interface CallHost extends CallerHost, HeadersHost {
   readonly settings: CallerHost['settings'] & HeadersHost['settings'];
   readonly limiter: Limiter;
+  readonly privateStore: { takeOne(hit: PolicyHit): Outcome } | undefined;
   readonly subjects: Subjects;
   readonly hitBuilder: HitBuilder;
   readonly platform: Platform;
@@ -83,7 +84,7 @@ export class Call implements Asker, Work {
     if (route.exemption !== undefined || !this.isLimited(true)) return void (isFirst && this.release());
     if (this.reservation.refusal !== undefined) return this.refusal();
 
-    const outage = this.enter(route.handler?.streamsEvents !== true);
+    const outage = this.host.limiter.mayShed ? this.enter(route.handler?.streamsEvents !== true) : undefined;
     if (outage !== undefined) return this.shed(outage, route, route.beforeAuth, this.request.params);
     if (route === this.decided && !this.caller.hasMoved && !this.ownLifetime?.isOver) {
       this.headers?.expose();
@@ -96,7 +97,12 @@ export class Call implements Asker, Work {
   /** What `TokenThrottleGuard` does. */
   afterAuth(): Verdict {
     const route = this.route!;
-    if (route.afterAuth.length === 0 || !this.isLimited(false)) return undefined;
+    const plain = route.plainAfterAuth;
+    if ((plain === undefined && route.afterAuth.length === 0) || !this.isLimited(false)) return undefined;
+    if (plain !== undefined && this.host.limiter.switches.leavePoliciesAlone) {
+      const verdict = this.holdPlain(plain, route);
+      return this.failure === undefined ? verdict : this.orFail(verdict);
+    }
     const hits = this.hitsOf(route.afterAuth, route, this.request.params);
     if (Array.isArray(hits) && this.failure === undefined) return this.hold(hits, route);
     return this.orFail(andThen(hits, (all) => this.hold(all, route)));
@@ -121,6 +127,17 @@ export class Call implements Asker, Work {
     return (reserved as Promise<Reservation>).then(() => this.conclude(route, wholeStage));
   }
 
+  /** `hitsOf` and `hold` in fewer steps, for the stage that most routes have. */
+  holdPlain(policy: Policy, route: Route): Verdict {
+    const { reservation, host } = this;
+    const hit = host.hitBuilder.buildPlain(policy, this);
+    if (hit === undefined) return this.hold([], route);
+    if (host.privateStore === undefined || reservation.chargeOf(hit)) return this.hold([hit], route);
+    this.routeName = route.name;
+    reservation.recordOne(hit, host.privateStore.takeOne(hit));
+    return this.conclude(route, false);
+  }
+
   /** Why the service cannot take the call now. If it can, an HTTP request that `isLoad` counts against its capacity. */
   enter(isLoad: boolean): OutageReason | undefined {
     const { reservation } = this.owner ?? this;
@@ -142,7 +159,8 @@ export class Call implements Asker, Work {
     this.routeName = route.name;
     this.reservation.shed(reason);
     const hits = (await this.hitsOf(policies, route, params)).filter(({ shadow }) => !shadow);
-    this.show(await this.host.limiter.peek(hits).catch(() => []), route);
+    const decisions = await this.host.limiter.peek(hits).catch(() => []);
+    this.headers?.show(decisions, this.writesRaw(route));
     return this.refusal();
   }
 
@@ -211,7 +229,7 @@ export class Call implements Asker, Work {
   private conclude(route: Route, wholeStage: boolean): RefusalResponse | undefined {
     const { reservation } = this;
     if (wholeStage && reservation.refusal !== undefined) reservation.cancel();
-    this.show(reservation.decisions, route);
+    this.headers?.showHeld(reservation, this.writesRaw(route));
     if (reservation.awaitsEnd && this.owner === undefined) this.lifetime?.watch();
     return reservation.refusal === undefined ? undefined : this.refusal();
   }
@@ -228,7 +246,7 @@ export class Call implements Asker, Work {
     return tooManyRequests(settings.contract, decisions, nowMs, random);
   }
 
-  private show(decisions: readonly Decision[], { handler }: Route): void {
-    this.headers?.show(decisions, handler?.takesResponse !== false || this.host.platform.writesRaw);
+  private writesRaw({ handler }: Route): boolean {
+    return handler?.takesResponse !== false || this.host.platform.writesRaw;
   }
 }

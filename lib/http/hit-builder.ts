@@ -61,6 +61,14 @@ export class HitBuilder {
     return Promise.all(hits as Promise<PolicyHit | undefined>[]).then((all) => all.filter((hit) => !!hit));
   }
 
+  /** `build` for a route's plain policy, while the switches leave it alone. */
+  buildPlain(budget: Policy, asker: Asker): PolicyHit | undefined {
+    const subject = this.subjectOf(budget, asker);
+    if (subject === undefined) return undefined;
+    const { limit, burst } = budget as { limit: number; burst: number | undefined };
+    return { budget, subject, partition: '', limit, cost: 1, shadow: false, burst, period: undefined };
+  }
+
   private hitOf(
     budget: Policy,
     route: Route,

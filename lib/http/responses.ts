@@ -39,6 +39,16 @@ export function setHeaders(response: HttpResponse, headers: HeaderValues, writes
   else for (const name in headers) (response as Reply).header(lowerCase(name), headers[name]!);
 }
 
+/** `setHeaders` for the `X-RateLimit` pair, which most responses get. A loop over names takes as long as setting them. */
+export function setPair(response: HttpResponse, pair: HeaderValues, writesRaw: boolean): void {
+  const raw = rawOf(response);
+  const { 'X-RateLimit-Limit': limit, 'X-RateLimit-Remaining': remaining } = pair;
+  if (raw === (response as object) || writesRaw) {
+    raw.setHeader('X-RateLimit-Limit', limit!);
+    raw.setHeader('X-RateLimit-Remaining', remaining!);
+  } else (response as Reply).header('x-ratelimit-limit', limit!).header('x-ratelimit-remaining', remaining!);
+}
+
 export function removeHeader(response: HttpResponse, name: string): void {
   (response as Reply).removeHeader(name);
   response.raw?.removeHeader(name);

@@ -18,31 +18,6 @@ function requestedPaths({ url }: HttpRequest): [resolved: string, sent: string] 
   return [posix.resolve('/', unescape(sent).replaceAll('\\', '/')), sent];
 }
 
-/** The controller's route to which the adapter's own router would send the request now. */
-export function declaredRouteOf(
-  request: HttpRequest,
-  platform: Platform,
-  table: RouteTable,
-): Match | undefined {
-  let found: Match | undefined;
-  try {
-    platform.match(request, (path, params) => {
-      const destination = table.destination(request.method, path);
-      if (destination === undefined) return false;
-      const { route, certain } = destination;
-      found =
-        found === undefined
-          ? { route, params }
-          : { route: anyOf([found.route, route]), params: found.params };
-      return certain;
-    });
-  } catch (error) {
-    // The router will say the same of a path that is not valid percent-encoding.
-    if (!(error instanceof URIError)) throw error;
-  }
-  return found;
-}
-
 /** Middleware may go by either spelling of a path, so the one that is limited counts. */
 export function undeclaredRouteOf(request: HttpRequest, table: RouteTable): Match {
   const [resolved, sent] = requestedPaths(request);
@@ -51,9 +26,55 @@ export function undeclaredRouteOf(request: HttpRequest, table: RouteTable): Matc
   return { route: isAmbiguous ? table.undeclared(request.method, sent) : route, params: undefined };
 }
 
-/** Middleware comes before the router, so its routes come before the controllers'. */
-export function routeOf(request: HttpRequest, platform: Platform, table: RouteTable): Match {
-  const external = table.hasExternalRoutes && table.externalAt(request.method, requestedPaths(request)[0]);
-  if (external) return { route: external, params: undefined, isExternal: true };
-  return declaredRouteOf(request, platform, table) ?? undeclaredRouteOf(request, table);
+/** A declared path without parameters or wildcards. */
+const LITERAL = /^[\w/.~-]*$/;
+
+/** Finds the route that a request is for, before the router has run. */
+export class RouteFinder {
+  /** The router's answers for the paths that are declared just as they were asked for, by method and path. */
+  private readonly literals = new Map<string, Map<string | undefined, Match>>();
+
+  constructor(private readonly host: { readonly platform: Platform; readonly table: RouteTable }) {}
+
+  /** Middleware comes before the router, so its routes come before the controllers'. */
+  find(request: HttpRequest): Match {
+    const { table } = this.host;
+    const external = table.hasExternalRoutes && table.externalAt(request.method, requestedPaths(request)[0]);
+    if (external) return { route: external, params: undefined, isExternal: true };
+    return this.declared(request) ?? undeclaredRouteOf(request, table);
+  }
+
+  /** The controller's route to which the adapter's own router would send the request now. */
+  declared(request: HttpRequest): Match | undefined {
+    const path = this.host.platform.pathOf(request);
+    return this.literals.get(request.method)?.get(path) ?? this.askRouter(request, path);
+  }
+
+  private askRouter(request: HttpRequest, askedPath: string | undefined): Match | undefined {
+    const { platform, table } = this.host;
+    const { method } = request;
+    let found: Match | undefined;
+    try {
+      platform.match(request, (path, params) => {
+        const destination = table.destination(method, path);
+        if (destination === undefined) return false;
+        const { route, certain } = destination;
+        if (found !== undefined) found = { route: anyOf([found.route, route]), params: found.params };
+        else {
+          found = { route, params };
+          if (certain && path === askedPath && LITERAL.test(path)) this.remember(method, path, route);
+        }
+        return certain;
+      });
+    } catch (error) {
+      // The router will say the same of a path that is not valid percent-encoding.
+      if (!(error instanceof URIError)) throw error;
+    }
+    return found;
+  }
+
+  private remember(method: string, path: string, route: Route): void {
+    const byPath = this.literals.get(method) ?? new Map<string | undefined, Match>();
+    this.literals.set(method, byPath.set(path, { route, params: undefined }));
+  }
 }

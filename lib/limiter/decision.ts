@@ -32,6 +32,11 @@ export interface Decision {
   readonly neverFits: boolean;
 }
 
+/** What decides which of several admitted budgets a response shows. */
+export type Standing = Pick<Decision, 'by' | 'remaining'>;
+
+export type IsBetter = (candidate: Standing, shown: Standing) => boolean;
+
 /** The most that a budget can hold. A bucket that does not refill holds nothing. */
 export const sizeOf = (limit: number, burst: number | undefined): number => limit && (burst ?? limit);
 

@@ -21,6 +21,11 @@ export class Limiter {
     private readonly credentials: CredentialSubjects,
   ) {}
 
+  /** Whether the state of the service can be a reason to turn work away before the store is asked. */
+  get mayShed(): boolean {
+    return this.maxInFlight !== undefined || this.switches.inMaintenance;
+  }
+
   isShadow(policy: Policy): boolean {
     return policy.shadow || this.switches.enforcement === 'shadow';
   }

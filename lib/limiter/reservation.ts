@@ -1,25 +1,12 @@
 import { RateLimitConfigError } from '../core/validation.js';
-import type { Decision, OutageReason } from './decision.js';
+import { Charge } from './charge.js';
+import type { Decision, IsBetter, OutageReason } from './decision.js';
 import { messageOf, type Work } from './events.js';
 import type { Limiter } from './limiter.js';
 import { isSameBucket, type Outcome, type PolicyHit } from './store.js';
 
-interface Charge {
-  readonly hit: PolicyHit;
-  /** Undefined if an outage let the hit pass uncounted. */
-  decision: Decision | undefined;
-  /** Undefined if nothing was spent, and once the hit has had its ending. */
-  receipt: unknown;
-}
-
 const isSameHit = (one: PolicyHit, other: PolicyHit): boolean =>
   isSameBucket(one, other) && one.limit === other.limit && one.cost === other.cost;
-
-/** Most lists here have one or two items, and an array that is pushed to reserves room for seventeen. */
-const plus = <T>(list: readonly T[], item: T): readonly T[] =>
-  list.length === 0 ? [item] : list.length === 1 ? [list[0]!, item] : [...list, item];
-
-const NONE: readonly never[] = [];
 
 const isSlot = ({ hit }: Charge): boolean => hit.budget.meter === 'concurrency';
 
@@ -32,9 +19,7 @@ export class Reservation {
   refusal: 'quota' | OutageReason | undefined = undefined;
   /** Whether it has held anything that `conclude` or `freeSlots` has to end. */
   awaitsEnd = false;
-  /** The decisions that the caller may see: all but those of shadow policies. */
-  decisions: readonly Decision[] = NONE;
-  private charges: readonly Charge[] = NONE;
+  private first: Charge | undefined = undefined;
   private hasCapacity = false;
 
   constructor(
@@ -42,16 +27,37 @@ export class Reservation {
     private readonly work: Work,
   ) {}
 
+  /** The decisions that the caller may see: all but those of shadow policies. */
+  get decisions(): Decision[] {
+    const decisions: Decision[] = [];
+    for (let it = this.first; it !== undefined; it = it.next)
+      if (it.isVisible) decisions.push(it.decision(this.limiter)!);
+    return decisions;
+  }
+
+  /** Of the charges that the caller may see, the first that `isBetter` cannot improve on. */
+  best(isBetter: IsBetter): Charge | undefined {
+    let best: Charge | undefined;
+    for (let it = this.first; it !== undefined; it = it.next)
+      if (it.isVisible && (best === undefined || isBetter(it, best))) best = it;
+    return best;
+  }
+
   /** Those of the hits that it does not hold. */
   missing(hits: readonly PolicyHit[]): readonly PolicyHit[] {
-    for (const charge of this.charges)
-      for (const hit of hits) if (isSameHit(charge.hit, hit)) hits = hits.filter((it) => it !== hit);
+    for (const hit of hits)
+      if (this.chargeOf(hit) !== undefined) return hits.filter((it) => !this.chargeOf(it));
     return hits;
   }
 
+  chargeOf(hit: PolicyHit): Charge | undefined {
+    let charge = this.first;
+    while (charge !== undefined && !isSameHit(charge.hit, hit)) charge = charge.next;
+    return charge;
+  }
+
   decisionOf(hit: PolicyHit): Decision | undefined {
-    for (const charge of this.charges) if (isSameHit(charge.hit, hit)) return charge.decision;
-    return undefined;
+    return this.chargeOf(hit)?.decision(this.limiter);
   }
 
   /** Why the service cannot take the work now. */
@@ -75,21 +81,23 @@ export class Reservation {
 
   /** Enters the store's answer to one stage, and reports it. */
   record(hits: readonly PolicyHit[], outcomes: readonly (Outcome | undefined)[]): this {
-    for (let index = 0; index < hits.length; index++) {
-      const hit = hits[index]!;
-      const outcome = outcomes[index];
-      const decision = outcome && this.limiter.decisionOf(hit, outcome);
-      const receipt = outcome === undefined ? this.limiter.store.receiptOf?.(hit) : outcome.receipt;
-      this.charges = plus(this.charges, { hit, decision, receipt });
-      if (receipt !== undefined)
-        this.awaitsEnd ||= hit.budget.countIf !== undefined || hit.budget.meter === 'concurrency';
-      if (decision === undefined) continue;
-      if (!hit.shadow) this.decisions = plus(this.decisions, decision);
-      if (!decision.allowed && !hit.shadow) this.refusal = 'quota';
-      this.limiter.signals.report(hit, outcome!, decision, this.work);
-    }
-    if (this.refusal !== undefined) this.freeCapacity();
+    for (let index = 0; index < hits.length; index++) this.recordOne(hits[index]!, outcomes[index]);
     return this;
+  }
+
+  recordOne(hit: PolicyHit, outcome: Outcome | undefined): void {
+    const { limiter } = this;
+    const receipt = outcome === undefined ? limiter.store.receiptOf?.(hit) : outcome.receipt;
+    const charge = new Charge(hit, outcome, receipt);
+    this.append(charge);
+    if (receipt !== undefined)
+      this.awaitsEnd ||= hit.budget.countIf !== undefined || hit.budget.meter === 'concurrency';
+    if (outcome === undefined) return;
+    const isAdmitted = outcome.verdict === 'admitted';
+    if (!isAdmitted && !hit.shadow) this.refusal = 'quota';
+    if (!isAdmitted || limiter.signals.admissions.active)
+      limiter.signals.report(hit, outcome, charge.decision(limiter)!, this.work);
+    if (this.refusal !== undefined) this.freeCapacity();
   }
 
   /** Turns the work away for the service's sake, which costs its caller nothing. */
@@ -147,25 +155,37 @@ export class Reservation {
     this.drop(isSlot);
   }
 
+  private get charges(): Charge[] {
+    const charges: Charge[] = [];
+    for (let it = this.first; it !== undefined; it = it.next) charges.push(it);
+    return charges;
+  }
+
+  private append(charge: Charge): void {
+    let last = this.first;
+    if (last === undefined) return void (this.first = charge);
+    while (last.next !== undefined) last = last.next;
+    last.next = charge;
+  }
+
   private drop(isDropped: (charge: Charge) => boolean): void {
-    if (!this.charges.some(isDropped)) return;
-    for (const charge of this.charges) if (isDropped(charge)) this.refund(charge);
-    this.charges = this.charges.filter((charge) => !isDropped(charge));
-    this.listDecisions();
+    let kept: Charge | undefined;
+    for (let it = this.first; it !== undefined; it = it.next) {
+      if (!isDropped(it)) {
+        kept = it;
+        continue;
+      }
+      this.refund(it);
+      if (kept === undefined) this.first = it.next;
+      else kept.next = it.next;
+    }
   }
 
   private refund(charge: Charge): void {
-    const { hit, receipt, decision } = charge;
+    const { hit, receipt } = charge;
     if (receipt === undefined) return;
     charge.receipt = undefined;
-    charge.decision = decision && { ...decision, remaining: decision.remaining + hit.cost };
-    this.listDecisions();
+    charge.remaining += hit.cost;
     void this.limiter.store.refund(hit, receipt);
-  }
-
-  private listDecisions(): void {
-    const decisions: Decision[] = [];
-    for (const { hit, decision } of this.charges) if (decision && !hit.shadow) decisions.push(decision);
-    this.decisions = decisions;
   }
 }

@@ -39,6 +39,11 @@ export class Switches {
     this.enforcement = configured;
   }
 
+  /** Whether each policy is enforced, with its own limit. */
+  get leavePoliciesAlone(): boolean {
+    return this.enforcement === 'on' && this.limits.size === 0;
+  }
+
   get inMaintenance(): boolean {
     return this.maintenanceWaitMs !== undefined && this.enforcement !== 'off';
   }

@@ -26,7 +26,7 @@ export class IpThrottleGuard implements CanActivate {
     // Libraries that run Nest's guards for messages of their own may call those 'http' too.
     if (type === 'http' && isRequest(request)) {
       const { call, match } = gate.arrivalOf(request, context.getArgByIndex(1));
-      context[REPLACED] = routes === undefined;
+      if (routes === undefined) context[REPLACED] = true;
       return this.enter(context, call, this.routeOf(context, request, routes) ?? match.route);
     }
     // What is left with no route is a nested field or a microservice's handler, which no decorator can be on.

@@ -47,6 +47,9 @@ export interface Route extends Plan {
   readonly atGate: readonly Policy[];
   /** Whether those are all of the first stage, and go by nothing that middleware is likely to change. */
   readonly endsAtGate: boolean;
+  /** The policy of a stage that has only one, if it is plain: each request makes the same hit but for its subject. */
+  readonly plainAtGate: Policy | undefined;
+  readonly plainAfterAuth: Policy | undefined;
   /** Whether the gate can tell that the request is one to shed. */
   readonly shedsAtGate: boolean;
   /** Whether the path may as well be that of a static file: it is undeclared, or the route takes any name. */
@@ -67,10 +70,17 @@ const isFixed = (policy: Policy, cost: Plan['cost']): boolean =>
     (it) => typeof it !== 'function',
   );
 
+function plainOf([policy, ...others]: readonly Policy[], cost: Plan['cost']): Policy | undefined {
+  if (policy === undefined || others.length > 0 || !isFixed(policy, cost)) return undefined;
+  const { per, shadow, calendar } = policy;
+  return per === 'subject' && !shadow && !calendar && costOf({ cost }, policy) === 1 ? policy : undefined;
+}
+
 /** Every route is made here, so that all have one shape: V8 would slow every request otherwise. */
 export function createRoute(described: Description, { beforeAuth, afterAuth, cost, exemption }: Plan): Route {
   const { name, method, path, identity, handler } = described;
   const atGate = described.atGate ?? beforeAuth.filter((policy) => isFixed(policy, cost));
+  const endsAtGate = beforeAuth.every((it) => atGate.includes(it) && it.by === 'ip' && it.per !== 'url');
   return {
     name,
     method,
@@ -82,7 +92,9 @@ export function createRoute(described: Description, { beforeAuth, afterAuth, cos
     cost,
     exemption,
     atGate,
-    endsAtGate: beforeAuth.every((it) => atGate.includes(it) && it.by === 'ip' && it.per !== 'url'),
+    endsAtGate,
+    plainAtGate: endsAtGate ? plainOf(atGate, cost) : undefined,
+    plainAfterAuth: plainOf(afterAuth, cost),
     shedsAtGate: described.shedsAtGate ?? exemption === undefined,
     mayBeFile: described.mayBeFile ?? /^\/[:{]|\*/.test(path),
   };

@@ -84,7 +84,7 @@ export class ExpressPlatform implements Platform {
   }
 
   match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void {
-    const path = this.pathOf(request as RoutedRequest);
+    const path = this.pathOf(request);
     for (const candidate of this.indexOf(request.method).candidates(path)) {
       const found = candidate.matches(path);
       if (found && accept(candidate.path, found.params)) return;
@@ -96,7 +96,7 @@ export class ExpressPlatform implements Platform {
   }
 
   cors(request: HttpRequest): Middleware[] {
-    const path = this.pathOf(request as RoutedRequest);
+    const path = this.pathOf(request);
     return this.app.router.stack
       .filter(
         (it) => it.name === 'corsMiddleware' && (it.slash || it.matchers.some((matches) => matches(path))),
@@ -105,10 +105,10 @@ export class ExpressPlatform implements Platform {
   }
 
   /** Mounted middleware that answers leaves its part of the path in `baseUrl`, as an outer app does its own. */
-  private pathOf(request: RoutedRequest): string {
+  pathOf(request: HttpRequest): string {
     // The request may be one that Express has not seen yet.
     const path = Reflect.get(this.app.request, 'path', request) as string;
-    const { baseUrl } = request;
+    const { baseUrl } = request as RoutedRequest;
     return baseUrl && this.app.parent === undefined ? baseUrl + path : path;
   }
 

@@ -69,6 +69,10 @@ export class FastifyPlatform implements Platform {
       );
   }
 
+  pathOf(request: HttpRequest): string | undefined {
+    return this.currentPath(request);
+  }
+
   match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void {
     const path = this.currentPath(request);
     if (path !== undefined) accept(path, request.params!);

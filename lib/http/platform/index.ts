@@ -15,6 +15,7 @@ export const GUARDS_ONLY: Platform = {
   writesRaw: true,
   mount: () => undefined,
   mountLast: () => undefined,
+  pathOf: () => undefined,
   match: () => undefined,
   currentPath: runningPath,
   addressOf: ({ socket }) => socket.remoteAddress,

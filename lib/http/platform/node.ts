@@ -29,6 +29,7 @@ const pathOf = (request: HttpRequest): string =>
 export class NodePlatform implements Platform {
   readonly routesLast = true;
   readonly writesRaw = true;
+  readonly pathOf = pathOf;
   readonly currentPath = runningPath;
   private readonly router: Router;
 

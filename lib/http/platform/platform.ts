@@ -19,6 +19,8 @@ export interface Platform {
   mount(gate: Middleware): void;
   /** Runs `step` for each request that nothing has answered, where Nest's not-found handler does not see all. */
   mountLast(step: Middleware): void;
+  /** What decides the route beside the method: the path that was asked for, or the one that the router has matched. */
+  pathOf(request: HttpRequest): string | undefined;
   /** Offers the paths that the adapter's router matches for the request, in its order, until one is accepted. */
   match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void;
   /** The declared path of the route that is running. */
