@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { describe, expect, test } from '@jest/globals';
 import { redisStore, StoreUnavailableError } from 'nestjs-scoped-rate-limit';
 import { MAX_DEBTS, QuotaBacklog } from '../../lib/stores/failover/quota-backlog.js';
-import { OPCODES } from '../../lib/stores/redis/script.lua.js';
+import { OPCODES } from '../../lib/stores/redis/codes.js';
 import { repeat, until } from '../support/http.js';
 import { useRedis } from '../support/redis.js';
 import { hitOf, openGuarded } from '../stores/support.js';

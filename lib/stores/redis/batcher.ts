@@ -2,6 +2,7 @@ import { inBackground } from '../../core/background.js';
 import type { Clock } from '../../core/clock.js';
 import { NOBODY } from '../../limiter/store.js';
 import type { CallNotes } from './call-notes.js';
+import { OPCODES } from './codes.js';
 import type { Connection } from './connection.js';
 import { encode, type Operation } from './operations.js';
 import { lacksScript } from './script-client.js';
@@ -62,14 +63,17 @@ export class Batcher {
   private async send(batch: Operation[]): Promise<void> {
     const { connection, notes } = this;
     const claimant = batch.find((operation) => operation.claimsQuota);
-    const note =
-      claimant && notes.attach(batch, connection.mixesSubjects ? NOBODY : claimant.hits[0]!.subject);
+    const note = claimant && notes.open(connection.mixesSubjects ? NOBODY : claimant.hits[0]!.subject);
     let mayHaveRun = false;
     this.callsUnderWay++;
     try {
       // The arguments of the call: the number of keys, the keys, and the list of numbers.
       const args = [''];
-      const numbers = encode(batch, args);
+      let numbers = encode(batch, args);
+      if (note !== undefined) {
+        args.push(note.key);
+        numbers += `,${OPCODES.note},${note.callNumber}`;
+      }
       const last = args.length;
       args[0] = String(last - 1);
 

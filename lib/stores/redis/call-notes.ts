@@ -1,9 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { pause } from '../pause.js';
 import type { Keys } from './keys.js';
-import { Change, type Operation, type QuotaClaim } from './operations.js';
+import type { Operation, QuotaClaim } from './operations.js';
 import { NOTE_MS } from './quota.lua.js';
-import { OPCODES } from './script.lua.js';
 
 const RETRY_MS = 100;
 
@@ -15,8 +14,6 @@ export interface Note {
 
 /** Sends the script's `undo` for the claim at `place` among those of the note's call. */
 type Undo = (note: Note, claim: QuotaClaim, place: number) => Promise<unknown>;
-
-const ignore = (): void => undefined;
 
 /**
  * Makes a failed call leave quotas as they were, so that what was admitted in its stead can be added without
@@ -34,16 +31,14 @@ export class CallNotes {
     private readonly undo: Undo,
   ) {}
 
-  /** Ends the batch with the writing of a note, in the slot of `subject`. */
-  attach(batch: Operation[], subject: string): Note {
+  /** The note for a new call, in the slot of `subject`. */
+  open(subject: string): Note {
     let key: string;
     let lane = 0;
     do key = this.keys.note(subject, this.writer, lane++);
     while (this.keysInUse.has(key));
     this.keysInUse.add(key);
-    const callNumber = ++this.calls;
-    batch.push(new Change([], [key], [OPCODES.note, callNumber], ignore, ignore));
-    return { key, callNumber };
+    return { key, callNumber: ++this.calls };
   }
 
   /** The call was answered, or never sent. */

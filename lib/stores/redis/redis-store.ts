@@ -28,7 +28,7 @@ import {
   type QuotaClaim,
   type Receipt,
 } from './operations.js';
-import { OPCODES } from './script.lua.js';
+import { OPCODES } from './codes.js';
 import { readSource, type RedisSource } from './source.js';
 import { readSwitches, writeSwitch } from './switches.js';
 

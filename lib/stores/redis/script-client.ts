@@ -35,8 +35,9 @@ export class ScriptClient {
     const { client } = this;
     if (!this.takesBareCommands) return this.call(args);
     const command = new Command('evalsha');
-    // They are texts already. The constructor would take longer over them than their encoding does.
-    command.args = [SHA, ...args];
+    // They are texts already, and the constructor would take longer over them than their encoding does. V8 would
+    // learn to put an array literal in its old generation, where it keeps the keys alive.
+    command.args = args.toSpliced(0, 0, SHA);
     const reply = client.isCluster
       ? (client as Cluster).sendCommand(command, undefined, { slot: command.getSlot() })
       : client.sendCommand(command);
