@@ -74,6 +74,7 @@ export class BudgetHeaders {
     this.shown = headers;
     if (shown !== NONE)
       for (const name in shown) if (headers[name] === undefined) removeHeader(response, name);
-    setHeaders(response, headers, writesRaw);
+    if (headers !== NONE && this.host.choosePair) setPair(response, headers, writesRaw);
+    else setHeaders(response, headers, writesRaw);
   }
 }

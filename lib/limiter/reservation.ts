@@ -29,6 +29,9 @@ export class Reservation {
 
   /** The decisions that the caller may see: all but those of shadow policies. */
   get decisions(): Decision[] {
+    const { first } = this;
+    // An array that is pushed to reserves room for seventeen.
+    if (first?.isVisible && first.next === undefined) return [first.decision(this.limiter)!];
     const decisions: Decision[] = [];
     for (let it = this.first; it !== undefined; it = it.next)
       if (it.isVisible) decisions.push(it.decision(this.limiter)!);

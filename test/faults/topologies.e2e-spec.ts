@@ -26,6 +26,17 @@ async function expectExact(source, limit) {
   expect([await apps[0].spent('everyone', 'everyone'), logs]).toEqual([8 * limit, []]);
 }
 
+test.each([
+  ['one server', async () => [await ownRedis()]],
+  ['each node of a Cluster', async () => (await startCluster()).nodes],
+])('the first call to %s takes one round trip, since the script is there already', async (_name, start) => {
+  const nodes = await start();
+  const app = await serve(redisStore(nodes[0].url, PATIENT), { onStoreFailure: 'reject' });
+  const statuses = await forAll(CALLERS, (from) => app.burst(1, '/tight', { from }));
+  expect(statuses.flat()).toEqual(passing(CALLERS.length, 0));
+  for (const node of nodes) expect(await node.client().info('errorstats')).not.toContain('NOSCRIPT');
+});
+
 describe('counting is exact, with no option,', () => {
   test('on one address that enforces slots', async () => {
     const { nodes } = await startCluster({ shards: 1 });
