@@ -10,7 +10,9 @@ import { drawShares } from './chart.js';
 
 const CALLERS = 10_000;
 const FLOODERS = 1000;
-const ROUNDS = Number(process.env.ROUNDS ?? 5);
+/** Two processes of one contender can differ by a tenth for as long as they live, so each contender gets several. */
+const PROCESSES = 3;
+const ROUNDS = Number(process.env.ROUNDS ?? 3);
 const HOUR_MS = 3_600_000;
 /** Room for all rounds, also in the buckets that start with `FILLED` hits. */
 const LIMIT = 240;
@@ -49,7 +51,7 @@ async function load(entry, redis, forSeconds) {
 }
 
 /** Starts every entry's server, lets `prepare` at it, and measures them in alternating rounds. */
-async function race(entries, redis, prepare) {
+async function heat(entries, redis, prepare) {
   await redis.admin.flushall();
   let db = 0;
   for (const entry of entries) {
@@ -87,6 +89,10 @@ async function race(entries, redis, prepare) {
     }
     await worker.stop();
   }
+}
+
+async function race(entries, redis, prepare) {
+  for (let n = 0; n < PROCESSES; n++) await heat(n % 2 ? entries.toReversed() : entries, redis, prepare);
   for (const entry of entries) entry.shares = ratios(column(entry, 'rate'), column(entries[0], 'rate'));
   return entries;
 }
