@@ -31,17 +31,22 @@ async function customStore(fault, broken) {
   };
 }
 
-test.each([...FAULTS, ['answers with nothing', () => undefined], ['answers with no outcomes', () => []]])(
-  'a custom store that %s gets the same failover as Redis',
-  async (_name, fault) => {
-    const broken = new Set();
-    await expectToSurvive([await serve(await customStore(fault, broken))], {
-      fail: () => broken.add('take'),
-      heal: () => broken.clear(),
-      awayMs: 600,
-    });
-  },
-);
+test.each([
+  ...FAULTS,
+  ['answers with nothing', () => undefined],
+  ['answers with no outcomes', () => []],
+  [
+    'answers with BigInts',
+    () => [{ verdict: 'admitted', limit: 9n, remaining: 0n, retryAfterMs: 0n, resetMs: 1n }],
+  ],
+])('a custom store that %s gets the same failover as Redis', async (_name, fault) => {
+  const broken = new Set();
+  await expectToSurvive([await serve(await customStore(fault, broken))], {
+    fail: () => broken.add('take'),
+    heal: () => broken.clear(),
+    awayMs: 600,
+  });
+});
 
 describe.each(FAULTS)('a custom store that %s', (_name, fault) => {
   test('on opening and closing keeps the app from neither', async () => {

@@ -22,9 +22,14 @@ import { Outages } from './outages.js';
 import { RefusalMemory } from './refusal-memory.js';
 import { WriteBack } from './write-back.js';
 
+const hasFigures = (outcome: Outcome | undefined): boolean =>
+  outcome !== undefined &&
+  Number.isFinite(outcome.limit + outcome.remaining + outcome.retryAfterMs + outcome.resetMs);
+
+/** The local copy follows an answer later, when a fault in it would fall on another request. */
 function checked(outcomes: Outcome[], hits: readonly Hit[]): Outcome[] {
-  if (outcomes?.length === hits.length) return outcomes;
-  throw new Error('its answer is not one outcome for each hit');
+  if (outcomes?.length === hits.length && outcomes.every(hasFigures)) return outcomes;
+  throw new Error('its answer is not one outcome for each hit, with numbers for its figures');
 }
 
 const PROBE: Budget = { name: 'probe', id: '@probe', windowMs: 1, stage: 'before-auth' };

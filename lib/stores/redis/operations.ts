@@ -83,12 +83,12 @@ function sharesSubject(batch: readonly Operation[]): boolean {
 
 /** The script's keys, and its list of numbers after the first two. */
 export function encode(batch: readonly Operation[], keys: string[]): string {
-  if (batch.length === 1) return (batch[0]!.addKeys(keys), `0,${batch[0]!.numbers().text}`);
+  for (const operation of batch) operation.addKeys(keys);
+  if (batch.length === 1) return `0,${batch[0]!.numbers().text}`;
   const texts: (string | number)[] = [sharesSubject(batch) ? 1 : 0];
   const places = new Map<Numbers, number>();
   let next = 4;
   for (const operation of batch) {
-    operation.addKeys(keys);
     const numbers = operation.numbers();
     const place = places.get(numbers);
     if (place === undefined) places.set(numbers, next);

@@ -15,6 +15,7 @@ import { MIN_BYTES } from '../memory/caps.js';
 import { decideInParts } from '../in-parts.js';
 import { Batcher } from './batcher.js';
 import { CallNotes } from './call-notes.js';
+import { OPCODES } from './codes.js';
 import { Connection } from './connection.js';
 import { Keys } from './keys.js';
 import { Leases, type SlotReceipt } from './leases.js';
@@ -28,7 +29,6 @@ import {
   type QuotaClaim,
   type Receipt,
 } from './operations.js';
-import { OPCODES } from './codes.js';
 import { readSource, type RedisSource } from './source.js';
 import { readSwitches, writeSwitch } from './switches.js';
 

@@ -6,7 +6,7 @@ import { SLOTS } from './slots.lua.js';
 import { STEP_NAMES, STEPS } from './steps.lua.js';
 import { TOKEN_BUCKET } from './token-bucket.lua.js';
 
-/** The operations of the meter `code`, which is not the sliding log. */
+/** The body of a function that returns the operations of the meter `code`, which is not the sliding log. */
 const METER_OF = `
   if meters[code] then return meters[code] end
   local define
