@@ -2,7 +2,6 @@ import { randomUUID } from 'node:crypto';
 import { describe, expect, test } from '@jest/globals';
 import { redisStore, StoreUnavailableError } from 'nestjs-scoped-rate-limit';
 import { MAX_DEBTS, QuotaBacklog } from '../../lib/stores/failover/quota-backlog.js';
-import { OPCODES } from '../../lib/stores/redis/codes.js';
 import { repeat, until } from '../support/http.js';
 import { useRedis } from '../support/redis.js';
 import { hitOf, openGuarded } from '../stores/support.js';
@@ -124,21 +123,25 @@ describe('a quota', () => {
     await settlesAt(quota(), 93);
   });
 
-  test('is added once when the app closes before a lost call has been taken back', async () => {
-    let spoilsUndo = true;
-    const undo = new RegExp(`(\\[\\d+,\\d+,[01],)${OPCODES.undo},`);
-    const rewrite = (text) => (spoilsUndo ? text.replace(undo, '$1x,') : text);
+  test('is given back when the app closes while a lost call waits to be taken back', async () => {
+    let isSpoiling = false;
+    let spoilt = 0;
+    // The script fails on a list that does not start with a number.
+    const rewrite = (text) =>
+      isSpoiling && text.includes(':q:{a}') ? (spoilt++, text.replace(/\n\[\d/g, '\n[x')) : text;
     const { store, take, proxy, left } = await start({ rewrite });
     proxy.mode = 'hold-reply';
-    const taken = take(quota(7));
+    const taken = Promise.allSettled([take(quota(7, { onStoreFailure: 'reject' }))]);
     await until(async () => (await left(quota())) === 93);
+    isSpoiling = true;
     proxy.reset();
     proxy.release();
     await taken;
-    await until(async () => (await left(quota())) === 86);
-    spoilsUndo = false;
-    await store.close();
+    await until(() => spoilt > 0);
     expect(await left(quota())).toBe(93);
+    isSpoiling = false;
+    await store.close();
+    expect(await left(quota())).toBe(100);
   });
 
   test('is settled once when the reply to the settlement is lost', async () => {
