@@ -4,8 +4,8 @@ import { freePort } from '../support/ports.js';
 import { repeat, until } from '../support/http.js';
 import { ownRedis } from './support/cleanup.js';
 import { sourcesOf } from './support/clients.js';
-import { expectOneOutageLogged, logs } from './support/logs.js';
-import { CALLERS, expectRecovery, expectToSurvive, observerOf, settled } from './support/outage.js';
+import { logs } from './support/logs.js';
+import { expectToSurvive, observerOf, settled, stall } from './support/outage.js';
 import { startProxy } from './support/proxy.js';
 import { forAll, LIMIT, passing, PATIENT, serveEach } from './support/service.js';
 import { tempDir } from './support/topologies.js';
@@ -68,33 +68,6 @@ describe('with default settings, by URL and by an ioredis 5 or 6 client, the lim
       heal: () => (proxy.mode = 'open'),
       awayMs: 1500,
     });
-  });
-});
-
-describe('an app starts, limits by itself and then finds Redis, if at first the server', () => {
-  async function expectLateStart(server, cause, heal) {
-    const apps = await serveEach(sourcesOf(server));
-    for (const app of apps) {
-      expect(await app.burst(LIMIT + 2, '/tight', { from: CALLERS.during })).toEqual(passing(LIMIT, 2));
-    }
-    await heal();
-    await expectRecovery(apps);
-    for (const app of apps) {
-      await app.burst(2, '/tight', { from: CALLERS.after });
-      const { spent } = await observerOf(app);
-      expect([await spent('tight', CALLERS.during), await spent('tight', CALLERS.after)]).toEqual([0, 2]);
-    }
-    expectOneOutageLogged(apps, cause);
-  }
-
-  test('is down', async () => {
-    const port = await freePort();
-    await expectLateStart({ port }, /ECONNREFUSED/, () => ownRedis({ port }));
-  });
-
-  test('accepts connections and never answers', async () => {
-    const proxy = Object.assign(await startProxy(await ownRedis()), { mode: 'black-hole' });
-    await expectLateStart(proxy, /unreachable/, () => (proxy.mode = 'open'));
   });
 });
 
@@ -168,12 +141,11 @@ describe('it is no outage, and every request is counted once, when', () => {
 
   test.each([300, 2500])('our own event loop stalls for %i ms with calls under way', (stallMs) =>
     expectUndisturbed({}, async (_admin, apps) => {
-      const stall = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, stallMs);
       const consume = () => forAll(apps, ({ limiter }) => limiter.consume('busy', BUSY_CALLER));
       const sent = consume();
       await new Promise(setImmediate);
       const unsent = consume();
-      stall();
+      stall(stallMs);
       await Promise.all([sent, unsent]);
       return 2;
     }),

@@ -2,6 +2,7 @@ import { Command, type Cluster, type Redis } from 'ioredis';
 import { messageOf } from '../../limiter/events.js';
 import { Clients, RETRY_MS } from './clients.js';
 import type { Keys } from './keys.js';
+import { Opening } from './opening.js';
 import { ScriptClient } from './script-client.js';
 import { isRedirect, testArithmetic, testPlacement, UnfitServerError } from './self-test.js';
 import { ServerClock } from './server-clock.js';
@@ -30,11 +31,10 @@ const isAnswer = (error: unknown): boolean =>
 /** The store's own connection. It is ready once its server has passed the self-test, after each reconnection. */
 export class Connection {
   readonly clock = new ServerClock();
-  /** Settles when the connection is ready, at the first error, or when it has taken too long. */
-  readonly opened: Promise<void>;
   /** Whether one call may name the keys of several subjects. */
   mixesSubjects = false;
   private readonly clients: Clients;
+  private readonly opening: Opening;
   private readonly silences: Silences;
   private readonly watchdog: NodeJS.Timeout;
   private client!: Redis | Cluster;
@@ -46,7 +46,6 @@ export class Connection {
   /** Whether the cause is something that the server said, rather than a silence or a closed socket. */
   private hasAnswered = false;
   private primaryAddress: string | undefined;
-  private endOpening!: () => void;
 
   constructor(
     source: RedisSource,
@@ -56,14 +55,16 @@ export class Connection {
   ) {
     const patienceMs = Math.max(PATIENCE_MS, 2 * timeoutMs);
     this.clients = new Clients(source, patienceMs);
+    this.opening = new Opening(WATCH_MS, Math.max(OPENING_MS, patienceMs));
     this.silences = new Silences(Math.ceil(patienceMs / WATCH_MS));
     // A server that only closed an idle connection is there at once.
     this.adopt(this.clients.create(() => (this.isProven ? 0 : RETRY_MS)));
     this.watchdog = setInterval(() => this.watch(), WATCH_MS).unref();
-    this.opened = new Promise((resolve) => {
-      const timer = setTimeout(resolve, Math.max(OPENING_MS, patienceMs));
-      this.endOpening = () => resolve(clearTimeout(timer));
-    });
+  }
+
+  /** Settles when the connection is ready, at the first error, or when it has taken too long. */
+  get opened(): Promise<void> {
+    return this.opening.ended;
   }
 
   /** Whether a good connection is being replaced, as after an idle timeout or a Sentinel's announcement. */
@@ -132,6 +133,7 @@ export class Connection {
   async close(): Promise<void> {
     clearInterval(this.watchdog);
     this.setCause('the app has closed');
+    this.opening.end();
     this.isClosed = true;
     const sockets = this.primaries
       .map(({ stream }) => stream)
@@ -174,12 +176,13 @@ export class Connection {
     client.on('+node', (node: Redis) => node.on('ready', () => this.isProven && void this.prove()));
   }
 
-  /** Notes why the connection is not ready, or would not be. Opening has then come to its end. */
+  /** Notes why the connection is not ready, or would not be. */
   private setCause(cause: string, hasAnswered = false): void {
     if (this.isClosed) return;
     this.cause = cause;
     this.hasAnswered = hasAnswered;
-    this.endOpening();
+    if (this.isProven) this.opening.end();
+    else this.opening.fail();
   }
 
   private async prove(): Promise<void> {
@@ -196,7 +199,7 @@ export class Connection {
       if (this.isProven) return;
       if (isAnswer(error)) this.setCause(causeOf(error), true);
       else if (this.cause === CLOSED) this.setCause(`${CLOSED} again`);
-      else this.endOpening();
+      else this.opening.fail();
     } finally {
       this.testsUnderWay--;
     }
@@ -235,6 +238,7 @@ export class Connection {
   }
 
   private watch(): void {
+    this.opening.tick();
     const { status } = this.client;
     // ioredis 5 gives up for good if Sentinel announces a failover while it is looking for the primary.
     if (status === 'end') return void this.client.connect().catch(() => undefined);

@@ -7,6 +7,9 @@ import { BUSY_CALLER, CONCURRENCY, startTraffic } from './traffic.js';
 
 export const CALLERS = { before: '127.0.0.3', during: '127.0.0.4', after: '127.0.0.5' };
 
+/** Blocks this process's event loop. */
+export const stall = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+
 /** Waits until the app has no doubt left about its store, whether or not a failed call began an outage. */
 export const settled = (app) => until(() => isUp(app));
 
