@@ -12,16 +12,18 @@ import { consume, meters, scaling } from './decisions/speed.js';
 import { admitted, flood } from './http/index.js';
 import { refusals } from './http/refusal-cost.js';
 import { startRedis } from './support/processes.js';
+import { undisturbed } from './support/steal.js';
 
 const SECTIONS = {
+  // These two are long, and repeat only the part that was disturbed.
   admitted,
   flood,
-  refusals,
-  consume,
-  meters,
-  cluster,
-  scaling,
-  cost,
+  refusals: undisturbed(refusals),
+  consume: undisturbed(consume),
+  meters: undisturbed(meters),
+  cluster: undisturbed(cluster),
+  scaling: undisturbed(scaling),
+  cost: undisturbed(cost),
   bytes,
   edge,
   job,

@@ -5,6 +5,7 @@ import { promisify } from 'node:util';
 import { alternate, column, fixed, median, ratios, spread, table } from '../support/figures.js';
 import { FLEXIBLE, FLOOR, OURS, THROTTLER } from '../support/limiters.js';
 import { startWorker } from '../support/processes.js';
+import { undisturbed } from '../support/steal.js';
 import { addressOf, drive, tokenOf } from '../support/subjects.js';
 import { drawShares } from './chart.js';
 
@@ -50,8 +51,9 @@ async function load(entry, redis, forSeconds) {
   };
 }
 
-/** Starts every entry's server, lets `prepare` at it, and measures them in alternating rounds. */
-async function heat(entries, redis, prepare) {
+/** Starts every entry's server, lets `prepare` at it, and measures them in alternating rounds. Returns each entry's. */
+async function heat(contenders, redis, prepare) {
+  const entries = contenders.map((it) => ({ ...it, rounds: [] }));
   await redis.admin.flushall();
   let db = 0;
   for (const entry of entries) {
@@ -89,10 +91,15 @@ async function heat(entries, redis, prepare) {
     }
     await worker.stop();
   }
+  return entries.map(({ rounds }) => rounds);
 }
 
 async function race(entries, redis, prepare) {
-  for (let n = 0; n < PROCESSES; n++) await heat(n % 2 ? entries.toReversed() : entries, redis, prepare);
+  for (let n = 0; n < PROCESSES; n++) {
+    const inOrder = n % 2 ? entries.toReversed() : entries;
+    const rounds = await undisturbed(heat)(inOrder, redis, prepare);
+    inOrder.forEach((entry, at) => (entry.rounds ??= []).push(...rounds[at]));
+  }
   for (const entry of entries) entry.shares = ratios(column(entry, 'rate'), column(entries[0], 'rate'));
   return entries;
 }
