@@ -1,6 +1,7 @@
 import type { RefusalResponse } from '../contracts/respond.js';
 import type { Clock } from '../core/clock.js';
 import { andThen } from '../core/maybe-promise.js';
+import type { Charge } from '../limiter/charge.js';
 import type { PolicyHit } from '../limiter/store.js';
 import type { Policy } from '../policy/policy.js';
 import type { RouteTable } from '../routes/route-table.js';
@@ -42,22 +43,39 @@ const NOTHING: readonly Policy[] = [];
 
 /** An HTTP request at the gate: what can be decided there, and what is owed if it never reaches the guard. */
 export class Arrival {
-  readonly call: Call;
   readonly match: Match;
   /** Undefined until the gate has run, and a promise while it waits for the store. */
   progress: true | Promise<unknown> | undefined = undefined;
   private readonly free: keyof typeof COUNTS_IF | undefined;
   private taken = NOTHING;
   private caughtUp = false;
+  /** Undefined while `charges` is all that is kept of it. */
+  private wholeCall: Call | undefined;
+  private charges: Charge | undefined = undefined;
 
   constructor(
     private readonly host: ArrivalHost,
-    request: HttpRequest,
-    response: HttpResponse,
+    private readonly request: HttpRequest,
+    private readonly response: HttpResponse,
   ) {
-    this.call = new Call(host, request, response);
+    this.wholeCall = new Call(host, request, response);
     this.match = host.routeFinder.find(request);
     this.free = freeKindOf(request, this.match.route);
+  }
+
+  get call(): Call {
+    return (this.wholeCall ??= new Call(this.host, this.request, this.response).resume(this.charges));
+  }
+
+  /**
+   * Lets go of a call that has passed its last guard, if it can be made again from its charges. Nest 12 holds every
+   * request until a full garbage collection, so each byte that hangs on one is copied twice.
+   */
+  shrink(): void {
+    if (this.wholeCall?.isOnlyCharges !== true) return;
+    this.charges = this.wholeCall.reservation.first;
+    this.wholeCall = undefined;
+    this.progress &&= true;
   }
 
   /** Takes what the request line and the headers decide. */
@@ -94,9 +112,9 @@ export class Arrival {
 
   /** Sees to it that the request is charged even if it never reaches the guard. */
   watch(): void {
-    const { call, host } = this;
+    const { wholeCall: call, host } = this;
     const { route } = this.match;
-    if (call.reached) return;
+    if (call === undefined || call.reached) return;
     if (!host.platform.routesLast && (call.decided === route || route.exemption !== undefined)) return;
     call.lifetime!.onOver = (status) => (host.isClosed ? undefined : this.catchUp(status));
     call.lifetime!.watch();

@@ -36,6 +36,11 @@ export class BudgetHeaders {
     this.hasOrigin = request.headers.origin !== undefined;
   }
 
+  /** Whether it has nothing to remember: the next pair replaces this one, and no page waits to be shown either. */
+  get isOnlyPair(): boolean {
+    return this.host.choosePair !== undefined && !this.hasOrigin;
+  }
+
   showHeld(reservation: Reservation, writesRaw: boolean): void {
     const { choosePair } = this.host;
     const best = choosePair && reservation.refusal === undefined ? reservation.best(choosePair) : undefined;

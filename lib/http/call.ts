@@ -1,5 +1,6 @@
 import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { Charge } from '../limiter/charge.js';
 import type { Decision, OutageReason } from '../limiter/decision.js';
 import type { Work } from '../limiter/events.js';
 import type { Limiter } from '../limiter/limiter.js';
@@ -72,6 +73,18 @@ export class Call implements Asker, Work {
     if (this.owner !== undefined) return this.owner.lifetime;
     return (this.ownLifetime ??=
       this.response && new Lifetime(this.reservation, this.request, this.response));
+  }
+
+  /** Whether `resume` would bring back all that matters of it. */
+  get isOnlyCharges(): boolean {
+    return (this.ownLifetime ?? this.fields ?? this.amounts) === undefined && this.headers!.isOnlyPair;
+  }
+
+  /** Takes over from a call of the same request, which has passed its guards. */
+  resume(charges: Charge | undefined): this {
+    this.reached = true;
+    this.reservation.first = charges;
+    return this;
   }
 
   /** What `IpThrottleGuard` does: all of the first stage that the gate has not. */

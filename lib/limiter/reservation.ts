@@ -19,7 +19,8 @@ export class Reservation {
   refusal: 'quota' | OutageReason | undefined = undefined;
   /** Whether it has held anything that `conclude` or `freeSlots` has to end. */
   awaitsEnd = false;
-  private first: Charge | undefined = undefined;
+  /** The head of the list of its charges. */
+  first: Charge | undefined = undefined;
   private hasCapacity = false;
 
   constructor(

@@ -6,7 +6,7 @@ import { isRequest, type HttpRequest } from '../http/messages.js';
 import type { Route } from '../routes/route.js';
 import { messageCallOf } from './gateways.js';
 import { originalOf } from './nest-hooks.js';
-import { CALL, enforce, REPLACED, type GuardContext } from './verdicts.js';
+import { ARRIVAL, CALL, enforce, REPLACED, type GuardContext } from './verdicts.js';
 
 /** Runs what the gate could not of the policies that come before authentication. It is ahead of every other guard. */
 @Injectable()
@@ -25,7 +25,7 @@ export class IpThrottleGuard implements CanActivate {
 
     // Libraries that run Nest's guards for messages of their own may call those 'http' too.
     if (type === 'http' && isRequest(request)) {
-      const { call, match } = gate.arrivalOf(request, context.getArgByIndex(1));
+      const { call, match } = (context[ARRIVAL] = gate.arrivalOf(request, context.getArgByIndex(1)));
       if (routes === undefined) context[REPLACED] = true;
       return this.enter(context, call, this.routeOf(context, request, routes) ?? match.route);
     }

@@ -1,6 +1,6 @@
 import { Injectable, type CanActivate } from '@nestjs/common';
 import type { MaybePromise } from '../core/maybe-promise.js';
-import { CALL, enforce, REPLACED, type GuardContext } from './verdicts.js';
+import { ARRIVAL, CALL, enforce, REPLACED, type GuardContext } from './verdicts.js';
 
 /**
  * Runs the policies that come after authentication. The module puts it behind every other guard.
@@ -19,6 +19,7 @@ export class TokenThrottleGuard implements CanActivate {
 
   canActivate(context: GuardContext): MaybePromise<true> {
     const call = context[CALL];
-    return this !== TokenThrottleGuard.last || call === undefined || enforce(call, call.afterAuth());
+    if (this !== TokenThrottleGuard.last || call === undefined) return true;
+    return enforce(call, call.afterAuth(), context[ARRIVAL]);
   }
 }
