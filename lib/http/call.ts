@@ -135,9 +135,7 @@ export class Call implements Asker, Work {
     if (wholeStage) reservation.keepOnly(hits);
     const missing = reservation.missing(hits);
     this.routeName = route.name;
-    const reserved = this.host.limiter.reserve(missing, reservation);
-    if (reserved === reservation) return this.conclude(route, wholeStage);
-    return (reserved as Promise<Reservation>).then(() => this.conclude(route, wholeStage));
+    return this.host.limiter.reserve(missing, reservation, () => this.conclude(route, wholeStage));
   }
 
   /** `hitsOf` and `hold` in fewer steps, for the stage that most routes have. */

@@ -34,19 +34,23 @@ export class Limiter {
     return toDecision(hit, outcome, this.credentials.shown(hit, outcome.verdict === 'admitted'));
   }
 
-  /** Adds all of the hits to the reservation or none; its `refusal` says which. */
-  reserve(hits: readonly PolicyHit[], reservation: Reservation): MaybePromise<Reservation> {
-    if (hits.length === 0 || this.switches.enforcement === 'off') return reservation;
+  /** Adds all of the hits to the reservation or none, and `then` goes on. Its `refusal` says which. */
+  reserve<T>(
+    hits: readonly PolicyHit[],
+    reservation: Reservation,
+    then: (it: Reservation) => T,
+  ): MaybePromise<T> {
+    if (hits.length === 0 || this.switches.enforcement === 'off') return then(reservation);
     let outcomes;
     try {
       outcomes = this.store.take(hits);
     } catch (error) {
-      return storeFailed(error, reservation);
+      return then(storeFailed(error, reservation));
     }
-    if (Array.isArray(outcomes)) return reservation.record(hits, outcomes);
+    if (Array.isArray(outcomes)) return then(reservation.record(hits, outcomes));
     return outcomes.then(
-      (answered) => reservation.record(hits, answered),
-      (error) => storeFailed(error, reservation),
+      (answered) => then(reservation.record(hits, answered)),
+      (error) => then(storeFailed(error, reservation)),
     );
   }
 

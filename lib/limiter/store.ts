@@ -50,8 +50,11 @@ export interface PolicyHit extends Hit {
 }
 
 /** Whether a stage may go on. A hit without an outcome is one that an outage has let through. */
-export const passes = (hits: readonly Hit[], outcomes: readonly (Outcome | undefined)[]): boolean =>
-  outcomes.every((it, at) => !it || it.verdict === 'admitted' || hits[at]!.shadow);
+export function passes(hits: readonly Hit[], outcomes: readonly (Outcome | undefined)[]): boolean {
+  for (let at = 0; at < outcomes.length; at++)
+    if ((outcomes[at]?.verdict ?? 'admitted') !== 'admitted' && !hits[at]!.shadow) return false;
+  return true;
+}
 
 export const isSameBucket = (one: PolicyHit, other: PolicyHit): boolean =>
   one.budget === other.budget && one.subject === other.subject && one.partition === other.partition;

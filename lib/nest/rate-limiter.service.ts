@@ -114,7 +114,7 @@ export class RateLimiter {
     const hit = this.hits.hitOf('reserve()', policy, subject, options, this.engine.store.correct ? 0 : 1);
     if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('reserve()', hit.budget, 'limit');
     const { limiter } = this.engine;
-    const reserved = limiter.reserve([hit], new Reservation(limiter, workOf(subject)));
+    const reserved = limiter.reserve([hit], new Reservation(limiter, workOf(subject)), (it) => it);
     const reservation = reserved instanceof Promise ? await reserved : reserved;
     if (reservation.refusal === 'store') throw this.storeFailure();
     const decision = reservation.decisionOf(hit);

@@ -7,6 +7,15 @@ const TICKS_PER_DEADLINE = 10;
 /** What ends each call that began in one tick. A call clears its place when it settles, so nothing of it lives on. */
 type Generation = ((() => void) | undefined)[];
 
+function attempt<T>(ask: () => MaybePromise<T>): Promise<T> {
+  try {
+    return Promise.resolve(ask());
+  } catch (error) {
+    const failure = error as Error;
+    return Promise.reject(failure);
+  }
+}
+
 /**
  * Puts one deadline on all calls, with one timer. It counts its own ticks rather than the time, and the event
  * loop reads its sockets between any two: a stall of this process costs one tick, however long it is.
@@ -34,9 +43,12 @@ export class Deadline {
     failed: (error: unknown) => R,
     late?: (answer: T) => unknown,
   ): Promise<R> {
-    const { latenciesMs, current: calls } = this;
-    const place = calls.length;
+    const { latenciesMs } = this;
     const startedAt = latenciesMs?.active ? performance.now() : 0;
+    // Asked first, so that the store works while the wait is set up.
+    const asked = attempt(ask);
+    const calls = this.current;
+    const place = calls.length;
     return new Promise<R>((resolve, reject) => {
       const fail = (error: unknown): void => {
         if (calls[place] === undefined) return;
@@ -60,11 +72,7 @@ export class Deadline {
       };
       calls.push(() => fail(new Error(`no answer within ${this.timeoutMs} ms`)));
       this.timer ??= inBackground(() => setInterval(() => this.tick(), this.tickMs));
-      try {
-        Promise.resolve(ask()).then(succeed, fail);
-      } catch (error) {
-        fail(error);
-      }
+      asked.then(succeed, fail);
     });
   }
 

@@ -64,11 +64,13 @@ export class LocalCopy {
   follow(hits: readonly PolicyHit[], outcomes: readonly Outcome[]): Outcomes {
     if (this.unfollowed.length >= MAX_UNFOLLOWED) this.catchUp();
     const atMs = this.host.clock.now();
-    return hits.map((hit, index) => {
-      const outcome = withReceipt(outcomes[index]!, outcomes[index]!.receipt, undefined);
+    const followed: Outcomes = new Array<Outcome>(hits.length);
+    for (let index = 0; index < hits.length; index++) {
+      const hit = hits[index]!;
+      const outcome = (followed[index] = withReceipt(outcomes[index]!, outcomes[index]!.receipt, undefined));
       if (hit.budget.onStoreFailure === 'local') this.unfollowed.push({ hit, outcome, atMs });
-      return outcome;
-    });
+    }
+    return followed;
   }
 
   catchUp(): void {

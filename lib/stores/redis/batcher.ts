@@ -5,7 +5,7 @@ import type { CallNotes } from './call-notes.js';
 import { OPCODES } from './codes.js';
 import type { Connection } from './connection.js';
 import { encode, type Operation } from './operations.js';
-import { lacksScript } from './script-client.js';
+import { lacksScript, numbersOf } from './script-client.js';
 
 /** Large enough to spread the cost of a call, small enough that Redis works while we fill the next. */
 const MAX_OPERATIONS = 32;
@@ -91,7 +91,7 @@ export class Batcher {
           const script = connection.readyScript;
           const isFirst = !mayHaveRun;
           mayHaveRun = true;
-          reply = await (isFirst ? script.callOnce(args) : script.call(args));
+          reply = numbersOf(await (isFirst ? script.callOnce(args) : script.call(args)));
         } catch (error) {
           if (connection.follows(error) || lacksScript(error)) continue;
           throw error;
@@ -116,7 +116,9 @@ export class Batcher {
   }
 
   private deliver(batch: readonly Operation[], reply: readonly number[]): void {
-    const end = batch.reduce((at, operation, place) => operation.receive(reply, at, reply[0]! + place), 2);
+    let end = 2;
+    for (let place = 0; place < batch.length; place++)
+      end = batch[place]!.receive(reply, end, reply[0]! + place);
     if (end < reply.length) this.onLongerWindow(String(reply[end]));
   }
 }

@@ -12,6 +12,9 @@ export const OPCODES = {
   correctBucket: 10,
 } as const;
 
+/** What a call holds: operations on distinct keys, or on keys that may come twice, or one hit of a kind. */
+export const SHAPES = { distinct: 0, repeating: 1, loneLog: 2, loneQuota: 3 } as const;
+
 /** The sliding log is 0. */
 export const METER_CODES = { quota: 1, bucket: 2, concurrency: 3 } as const;
 

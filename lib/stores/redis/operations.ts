@@ -2,7 +2,7 @@ import type { Budget, Hit, Outcome } from '../../limiter/store.js';
 import type { Clock } from '../../core/clock.js';
 import type { Keys } from './keys.js';
 import type { Lease, Leases } from './leases.js';
-import { LOG_HIT_ARGS, METER_CODES, METER_HIT_ARGS, OPCODES, VERDICTS } from './codes.js';
+import { LOG_HIT_ARGS, METER_CODES, METER_HIT_ARGS, OPCODES, SHAPES, VERDICTS } from './codes.js';
 
 /** Where and when a hit was counted, and for how much. */
 export interface Receipt {
@@ -26,9 +26,14 @@ export interface QuotaClaim {
 export interface Numbers {
   readonly list: readonly number[];
   readonly text: string;
+  /** Their text in a call that has no other operation, with the call's shape. */
+  readonly alone: string;
 }
 
-const spell = (list: readonly number[]): Numbers => ({ list, text: list.join() });
+function spell(list: readonly number[], lone?: readonly number[]): Numbers {
+  const text = list.join();
+  return { list, text, alone: lone?.join() ?? `${SHAPES.distinct},${text}` };
+}
 
 function isSame(one: readonly number[], other: readonly number[]): boolean {
   for (let at = 0; at < one.length; at++) if (one[at] !== other[at]) return false;
@@ -50,6 +55,9 @@ export const leftMsOf = ({ period }: Hit, clock: Clock): number =>
 
 export const meterCodeOf = ({ budget: { meter } }: Hit): number =>
   meter === undefined ? 0 : METER_CODES[meter];
+
+/** V8 boxes each number that it reads from a list of doubles, and then that field of every object of the kind. */
+const unboxed = Math.trunc;
 
 const isMetered = (hit: Hit): boolean => hit.budget.meter !== undefined;
 const isQuota = (hit: Hit): boolean => hit.budget.meter === 'quota';
@@ -84,8 +92,8 @@ function sharesSubject(batch: readonly Operation[]): boolean {
 /** The script's keys, and its list of numbers after the first two. */
 export function encode(batch: readonly Operation[], keys: string[]): string {
   for (const operation of batch) operation.addKeys(keys);
-  if (batch.length === 1) return `0,${batch[0]!.numbers().text}`;
-  const texts: (string | number)[] = [sharesSubject(batch) ? 1 : 0];
+  if (batch.length === 1) return batch[0]!.numbers().alone;
+  const texts: (string | number)[] = [sharesSubject(batch) ? SHAPES.repeating : SHAPES.distinct];
   const places = new Map<Numbers, number>();
   let next = 4;
   for (const operation of batch) {
@@ -138,6 +146,10 @@ export class Decide implements Operation {
   }
 
   numbers(): Numbers {
+    const { lastNumbers } = this.context;
+    const { budget } = this.hits[0]!;
+    let numbers = lastNumbers.get(budget);
+    if (numbers !== undefined && this.isLoneLog(numbers.list)) return numbers;
     const list = [this.opcode, this.hits.length, this.hasMeter ? METER_HIT_ARGS : LOG_HIT_ARGS];
     for (const hit of this.hits) {
       const { budget, limit, cost, shadow } = hit;
@@ -146,47 +158,60 @@ export class Decide implements Operation {
       list.push(limit, cost, windowMs, shadow ? 1 : 0, ban?.afterRefusals ?? 0, ban?.forMs ?? 0, keyCount);
       if (this.hasMeter) list.push(meterCodeOf(hit), this.termOf(hit));
     }
-    const { lastNumbers } = this.context;
-    const { budget } = this.hits[0]!;
-    let numbers = lastNumbers.get(budget);
     if (numbers === undefined || !isSame(numbers.list, list))
-      lastNumbers.set(budget, (numbers = spell(list)));
+      lastNumbers.set(budget, (numbers = spell(list, this.loneNumbers(list))));
     return numbers;
   }
 
   receive(reply: readonly number[], at: number, stamp: number): number {
-    this.resolve(
-      this.hits.map((hit, index): Outcome => {
-        const isPlain = reply[at]! >= 0;
-        const start = at;
-        at += isPlain ? 3 : 6;
-        const remaining = reply[at - 3]!;
-        const resetMs = reply[at - 2]!;
-        const date = reply[at - 1]!;
-        const units = hit.cost;
-        const lease = this.leases?.[index];
-        let receipt: unknown;
-        if (lease !== undefined) receipt = this.context.leases.answer(lease, units, date);
-        else if (date !== 0 && hit.budget.meter === 'bucket') {
-          const marks = [reply[at++]!, hit.burst! - remaining, reply[at++]!, reply[at++]!];
-          receipt = { date, stamp, units, marks } satisfies BucketReceipt;
-        } else if (date !== 0) receipt = { date, stamp, units } satisfies Receipt;
-        return {
-          verdict: isPlain ? 'admitted' : VERDICTS[-1 - reply[start]!]!,
-          limit: isPlain ? hit.limit : reply[start + 1]!,
-          remaining,
-          retryAfterMs: isPlain ? 0 : reply[start + 2]!,
-          resetMs,
-          receipt,
-        };
-      }),
-    );
+    const outcomes = new Array<Outcome>(this.hits.length);
+    for (let index = 0; index < outcomes.length; index++) {
+      const hit = this.hits[index]!;
+      const isPlain = reply[at]! >= 0;
+      const start = at;
+      at += isPlain ? 3 : 6;
+      const remaining = unboxed(reply[at - 3]!);
+      const resetMs = unboxed(reply[at - 2]!);
+      const date = reply[at - 1]!;
+      const units = hit.cost;
+      const lease = this.leases?.[index];
+      let receipt: unknown;
+      if (lease !== undefined) receipt = this.context.leases.answer(lease, units, date);
+      else if (date !== 0 && hit.budget.meter === 'bucket') {
+        const marks = [reply[at++]!, hit.burst! - remaining, reply[at++]!, reply[at++]!];
+        receipt = { date, stamp, units, marks } satisfies BucketReceipt;
+      } else if (date !== 0) receipt = { date, stamp, units } satisfies Receipt;
+      outcomes[index] = {
+        verdict: isPlain ? 'admitted' : VERDICTS[-1 - reply[start]!]!,
+        limit: isPlain ? hit.limit : unboxed(reply[start + 1]!),
+        remaining,
+        retryAfterMs: isPlain ? 0 : unboxed(reply[start + 2]!),
+        resetMs,
+        receipt,
+      };
+    }
+    this.resolve(outcomes);
     return at;
   }
 
   reject(error: unknown): void {
     this.leases?.forEach((lease, index) => lease && this.context.leases.fail(lease, this.hits[index]!.cost));
     this.fail(error);
+  }
+
+  /** Whether it is one hit on a log, whose numbers are the `list` that its budget had last. */
+  private isLoneLog(list: readonly number[]): boolean {
+    const { limit, cost, shadow } = this.hits[0]!;
+    const isOne = this.hits.length === 1 && !this.hasMeter && list[0] === this.opcode && list[1] === 1;
+    return isOne && list[3] === limit && list[4] === cost && list[6] === (shadow ? 1 : 0);
+  }
+
+  /** The script has a short way for the take of one hit with no ban, on a sliding log or a quota. */
+  private loneNumbers(list: readonly number[]): number[] | undefined {
+    const { budget, limit, cost } = this.hits[0]!;
+    if (this.opcode !== OPCODES.take || this.hits.length > 1 || budget.ban !== undefined) return undefined;
+    if (budget.meter === undefined) return [SHAPES.loneLog, limit, cost, budget.windowMs];
+    return budget.meter === 'quota' ? [SHAPES.loneQuota, limit, cost, list.at(-1)!] : undefined;
   }
 
   private termOf(hit: Hit): number {

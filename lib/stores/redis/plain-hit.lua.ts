@@ -12,14 +12,14 @@ export const SLOT_END = `math.ceil(now / ${SLOT}) * ${SLOT}`;
 /**
  * Most hits on a sliding log, straight on its value: the hit fits, and at most a few entries have left.
  * It takes `key`, `limit`, `cost`, `window` and `spending`, and gives `remaining`, `reset`, and the `date` or 0.
- * For any other hit it changes nothing and leaves `remaining` nil. `mayBeReadAgain` is a Lua condition that says
- * whether a later step of the call may need the new value.
+ * For any other hit it changes nothing and leaves `remaining` nil. `read` is the Lua for the value of the key `name`,
+ * and `keep` for handing the new `value` on to the later steps of the call.
  */
-export const plainHit = (mayBeReadAgain: string): string => `
+export const plainHit = (read: string, keep: string): string => `
 local remaining, reset, date
 repeat
   local name = KEYS[key]
-  local value = written[name] or stored[key] or ''
+  local value = ${read} or ''
   if cost == 0 or hasRepeats and #value > ${SHORT_LOG_BYTES} then break end
   ${READ_HEADER}
   date = limit > ${EXACT_UP_TO} and ${SLOT_END} or now
@@ -55,7 +55,7 @@ repeat
   local ttl = newest - expired
   value = ${logValue('sub(value, at) .. closed')}
   ${WRITE}
-  if ${mayBeReadAgain} then written[name] = value end
+  ${keep}
   remaining, reset = limit - used, oldest - expired
 until true
 `;

@@ -1,4 +1,4 @@
-import { MAX_WHOLE } from './log-value.lua.js';
+import { MAX_WHOLE, WRITE } from './log-value.lua.js';
 
 const [COUNTER, COUNTER_TAG, COUNTER_SIZE] = ["'>I2I7I7'", 0xf106, 16];
 const [NOTE, NOTE_TAG, NOTE_SIZE, ENTRY_SIZE] = ["'>I2I6'", 0xf109, 8, 7];
@@ -7,6 +7,31 @@ const [NOTE, NOTE_TAG, NOTE_SIZE, ENTRY_SIZE] = ["'>I2I6'", 0xf109, 8, 7];
 const GRACE_MS = 60_000;
 /** For how long a call whose reply was lost can be undone. */
 export const NOTE_MS = 900_000;
+
+/** Reads the `value` of a counter into `used` and `born`, which is nil if there is none. */
+const READ = `
+  local tag, used, born
+  if value and #value == ${COUNTER_SIZE} then tag, used, born = unpackBytes(${COUNTER}, value) end
+  if tag ~= ${COUNTER_TAG} or used > ${MAX_WHOLE} or born == 0 or born > ${MAX_WHOLE} then used, born = 0, nil end
+`;
+
+const counterValue = (born: string): string => `pack(${COUNTER}, ${COUNTER_TAG}, used, ${born})`;
+
+const writeNote = (name: string, claims: string): string =>
+  `call('SET', ${name}, pack(${NOTE}, ${NOTE_TAG}, callNumber) .. ${claims}, 'PX', '${NOTE_MS}')`;
+
+/** Spends the `cost` of a call's only hit and writes its note, or leaves `remaining` nil. */
+export const LONE_QUOTA_HIT = `
+local value, remaining, reset, date = stored[1]
+${READ}
+if used + cost <= limit then
+  used, reset, date = used + cost, left, born or stamp
+  local name, value, ttl = KEYS[1], ${counterValue('date')}, left + ${GRACE_MS}
+  ${WRITE}
+  ${writeNote('KEYS[3]', "pack('>I7', date)")}
+  remaining = limit - used
+end
+`;
 
 /**
  * The script's calendar quota, the twin of `Quota`, as the body of a function that returns its operations.
@@ -20,9 +45,7 @@ local claims, hasChanged = {}, false
 
 local function read(key)
   local value = written[KEYS[key]] or stored[key]
-  if not value or #value ~= ${COUNTER_SIZE} then return 0 end
-  local tag, used, born = unpackBytes(${COUNTER}, value)
-  if tag ~= ${COUNTER_TAG} or used > ${MAX_WHOLE} or born == 0 or born > ${MAX_WHOLE} then return 0 end
+  ${READ}
   return used, born
 end
 
@@ -31,7 +54,7 @@ local function add(key, left, wanted, change)
   local used, born = read(key)
   if wanted ~= 0 and wanted ~= born then return 0 end
   born, used = born or stamp, math.min(math.max(0, used + change), ${MAX_WHOLE})
-  write(KEYS[key], pack(${COUNTER}, ${COUNTER_TAG}, used, born), left + ${GRACE_MS})
+  write(KEYS[key], ${counterValue('born')}, left + ${GRACE_MS})
   return born
 end
 
@@ -45,7 +68,7 @@ local function charge(key, limit, cost, _, left, spending, taking)
   local fits, date = used + cost <= limit, 0
   if fits and spending then
     used, date = used + cost, born or stamp
-    write(KEYS[key], pack(${COUNTER}, ${COUNTER_TAG}, used, date), left + ${GRACE_MS})
+    write(KEYS[key], ${counterValue('date')}, left + ${GRACE_MS})
   end
   if taking then claim(date) end
   return fits and 0 or left, used < limit and limit - used or 0, left, date
@@ -56,8 +79,7 @@ local function addUsage(key, left, wanted, units)
 end
 
 local function note(key, callNumber)
-  if not hasChanged then return end
-  call('SET', KEYS[key], pack(${NOTE}, ${NOTE_TAG}, callNumber) .. table.concat(claims), 'PX', '${NOTE_MS}')
+  if hasChanged then ${writeNote('KEYS[key]', 'table.concat(claims)')} end
 end
 
 -- Takes back one claim of an earlier call, if that call ran and the claim has not been taken back yet.

@@ -4,8 +4,17 @@ import { SCRIPT } from './script.lua.js';
 
 const SHA = hash('sha1', SCRIPT);
 
-/** The `Buffer` form spares a pass over the reply in search of texts. */
-type WithScript = { rateLimitBuffer(...args: string[]): Promise<number[]> };
+/** The script's numbers, which it packs if they are few. */
+export type Reply = number[] | Buffer;
+
+type WithScript = { rateLimitBuffer(...args: string[]): Promise<Reply> };
+
+export function numbersOf(reply: Reply): number[] {
+  if (Array.isArray(reply)) return reply;
+  const numbers = new Array<number>(reply.length / 8);
+  for (let at = 0; at < numbers.length; at++) numbers[at] = reply.readDoubleBE(8 * at);
+  return numbers;
+}
 
 export const lacksScript = (error: unknown): boolean => (error as Error).message.startsWith('NOSCRIPT');
 
@@ -26,12 +35,12 @@ export class ScriptClient {
   }
 
   /** Leaves it to ioredis to send the script's text where it is missing, and to follow a Cluster's redirections. */
-  call(args: string[]): Promise<number[]> {
+  call(args: string[]): Promise<Reply> {
     return (this.client as unknown as WithScript).rateLimitBuffer(...args);
   }
 
   /** Fails where `call` would try again. Preparing for that takes a Cluster's client as long as the call itself. */
-  callOnce(args: string[]): Promise<number[]> {
+  callOnce(args: string[]): Promise<Reply> {
     const { client } = this;
     if (!this.takesBareCommands) return this.call(args);
     const command = new Command('evalsha');
@@ -41,6 +50,6 @@ export class ScriptClient {
     const reply = client.isCluster
       ? (client as Cluster).sendCommand(command, undefined, { slot: command.getSlot() })
       : client.sendCommand(command);
-    return reply as Promise<number[]>;
+    return reply as Promise<Reply>;
   }
 }

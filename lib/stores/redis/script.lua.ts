@@ -1,5 +1,6 @@
-import { codeOf, LOG_HIT_ARGS, METER_CODES, METER_HIT_ARGS, OPCODES } from './codes.js';
+import { codeOf, LOG_HIT_ARGS, METER_CODES, METER_HIT_ARGS, OPCODES, SHAPES } from './codes.js';
 import { WRITE } from './log-value.lua.js';
+import { LONE_HIT } from './lone-hit.lua.js';
 import { plainHit } from './plain-hit.lua.js';
 import { QUOTA } from './quota.lua.js';
 import { SLOTS } from './slots.lua.js';
@@ -16,6 +17,9 @@ const METER_OF = `
   meters[code] = define()
   return meters[code]
 `;
+
+/** A reply of up to this many numbers is sooner packed and read than sent as a list. */
+const MAX_PACKED = 8;
 
 /** Adds the figures of a spent hit to the reply. */
 const REPLY_SPENT = `
@@ -47,8 +51,8 @@ const REPLY = `
  * describes the values that it stores.
  *
  * ARGV[1] is a JSON list of numbers: the server time after which the batch must not run, the time that a
- * test holds (or 0), 1 if a key may come twice, and then each operation with its arguments. KEYS has their keys in
- * the same order.
+ * test holds (or 0), one of the `SHAPES`, and then each operation with its arguments. KEYS has their keys in
+ * the same order. A lone hit has only its limit, its cost, and its window or the rest of its period.
  *
  *   take, peek     the number of hits, and of arguments for each: limit, cost, window, shadow, refusals to a ban
  *                  (0: no ban), ban time, the number of its keys, and perhaps its meter and that meter's term (the
@@ -67,7 +71,8 @@ const REPLY = `
  * The reply starts with the server time in microseconds and whether the batch ran. A hit that is spent under its
  * own limit adds: remaining, reset, date. Any other adds: -1 - verdict, limit, retry after, remaining, reset, date or 0.
  * Under a meter the date is its bucket's stamp or era, and a spent token bucket adds the time and its two totals.
- * The reply ends with the name of a key, if one was written with a longer window.
+ * The reply ends with the name of a key, if one was written with a longer window. A short reply of numbers alone
+ * is one string of doubles.
  *
  * An operation's stamp is that server time plus its place in the batch. Stamps put hits and resets in order.
  */
@@ -81,7 +86,7 @@ if now > args[1] then return { stamp, 0 } end
 if args[2] > 0 then now, ttlSlack = args[2], 3600000 end
 
 -- MGET gives false for a key of another type, which is then overwritten like an absent one.
-local hasRepeats, stored, written = args[3] == 1, nil, {}
+local hasRepeats, stored = args[3] == ${SHAPES.repeating}
 if hasRepeats then
   -- Each copy of a long log takes time, so it is read once.
   local names, places = {}, {}
@@ -97,13 +102,17 @@ end
 
 -- The first write is always a SET: a server that is out of memory or read-only then refuses it, and so all.
 local lastTtl, lastTtlText, longerWindow
-local reply, replied, next, key = { stamp, 1, nil, nil, nil }, 2, 4, 1
+-- The key on which a plain hit has just been tried in vain.
+local triedKey
+if args[3] >= ${SHAPES.loneLog} then ${LONE_HIT} end
+
+local reply, replied, next, key, written = { stamp, 1, nil, nil, nil }, 2, 4, 1, {}
 
 -- Defining a function takes as long as a step of a hit, so each of these waits until the call needs it.
 local meters, write, meterOf
 local ${STEP_NAMES}
--- The open logs by key, their operations, and the key on which a plain hit has just been tried in vain.
-local logs, Log, triedKey
+-- The open logs by key, and their operations.
+local logs, Log
 
 while true do
   local opcode = args[next]
@@ -114,9 +123,9 @@ while true do
   local plainWidth = operation == ${OPCODES.take} and args[at + 1] == 1 and args[at + 7] == 0 and not stored[key + 1]
     and not (logs and (logs[KEYS[key]] or written[KEYS[key + 1]])) and args[at + 2]
 
-  if plainWidth == ${LOG_HIT_ARGS} then
+  if plainWidth == ${LOG_HIT_ARGS} and key ~= triedKey then
     local limit, cost, window, spending = args[at + 3], args[at + 4], args[at + 5], true
-    ${plainHit('hasRepeats')}
+    ${plainHit('written[name] or stored[key]', 'if hasRepeats then written[name] = value end')}
     if remaining then
       ${REPLY_SPENT}
       key, length = key + 2, ${3 + LOG_HIT_ARGS}
@@ -190,6 +199,9 @@ while true do
 end
 
 if Log then Log.saveAll() end
+if replied <= ${MAX_PACKED} and not longerWindow then
+  return pack(sub('>${'d'.repeat(MAX_PACKED)}', 1, replied + 1), unpack(reply))
+end
 reply[replied + 1] = longerWindow
 return reply
 `;

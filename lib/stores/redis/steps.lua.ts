@@ -22,7 +22,7 @@ end
 -- Spends 'cost' if it fits and 'spending' is set. Returns the wait (0: it fits), remaining, reset, and the date or 0.
 local function charge(key, limit, cost, window, spending)
   if key ~= triedKey and not logs[KEYS[key]] then
-    ${plainHit('true')}
+    ${plainHit('written[name] or stored[key]', 'written[name] = value')}
     if remaining then return 0, remaining, reset, date end
   end
 
