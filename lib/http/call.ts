@@ -77,7 +77,9 @@ export class Call implements Asker, Work {
 
   /** Whether `resume` would bring back all that matters of it. */
   get isOnlyCharges(): boolean {
-    return (this.ownLifetime ?? this.fields ?? this.amounts) === undefined && this.headers!.isOnlyPair;
+    return (
+      this.headers?.isOnlyPair === true && (this.ownLifetime ?? this.fields ?? this.amounts) === undefined
+    );
   }
 
   /** Takes over from a call of the same request, which has passed its guards. */

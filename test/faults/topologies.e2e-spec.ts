@@ -110,6 +110,11 @@ describe('a server that would count wrongly is not used, and the log says why:',
   test.each([
     ['one that packs other widths', packsWide, /^error: .*does not pack numbers/],
     [
+      'one that packs doubles otherwise',
+      (text) => text.replace('I7d', 'I7f'),
+      /^error: .*does not pack numbers/,
+    ],
+    [
       'one that divides otherwise',
       (text) => text.replace('% 2 ^ 52', '% 2 ^ 07'),
       /^error: .*does not divide/,

@@ -242,3 +242,17 @@ test('a request that one Express handler passes to the next spends each budget o
   await get('/private', { token: 'ok-a' });
   expect((await limiter.inspect('token', 'a')).remaining).toBe(119);
 });
+
+test('a request that an Express handler passes on later keeps what it spent for the first', async () => {
+  @Controller()
+  class Chain {
+    @Get('*any') first(@Next() next) {
+      setImmediate(next);
+    }
+    @Get('own') @RateLimit(5) own() {}
+    @Get('free') @SkipRateLimit() free() {}
+  }
+  const { get, limiter } = await startApp({ controllers: [Chain] });
+  expect([budgetOf(await get('/own')), budgetOf(await get('/free'))]).toEqual(['4/5', '118/120']);
+  expect((await limiter.inspect('ip', '127.0.0.1')).remaining).toBe(118);
+});

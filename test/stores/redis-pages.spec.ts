@@ -93,6 +93,21 @@ test.each([
   300_000,
 );
 
+test('a call goes on searching a log after one of its corrections has widened the entries', async () => {
+  const { store, clock } = await open();
+  const hit = hitOf(1000, { windowMs: WINDOW_MS });
+  const receipts = (await fill(store, clock, hit, 80)).map(({ receipt }) => receipt);
+  // After two at once the process is busy, and sends the next operations in one call.
+  await Promise.all([store.peek([hit]), store.peek([hit])]);
+  const [, , [peeked]] = await Promise.all([
+    store.correct(hit, receipts[35], 300),
+    store.correct(hit, receipts[30], 0),
+    store.peek([{ ...hit, cost: 655 }]),
+  ]);
+  // It needs 33 units. Without the 31st hit, that is when the 34th of the 80 leaves.
+  expect(peeked).toMatchObject({ remaining: 622, retryAfterMs: WINDOW_MS - 100 * (80 - 34) });
+});
+
 describe('a log of 1,000 hits', () => {
   const hit = hitOf(1000, { windowMs: WINDOW_MS, ban: BAN });
 

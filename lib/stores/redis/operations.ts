@@ -146,10 +146,6 @@ export class Decide implements Operation {
   }
 
   numbers(): Numbers {
-    const { lastNumbers } = this.context;
-    const { budget } = this.hits[0]!;
-    let numbers = lastNumbers.get(budget);
-    if (numbers !== undefined && this.isLoneLog(numbers.list)) return numbers;
     const list = [this.opcode, this.hits.length, this.hasMeter ? METER_HIT_ARGS : LOG_HIT_ARGS];
     for (const hit of this.hits) {
       const { budget, limit, cost, shadow } = hit;
@@ -158,6 +154,9 @@ export class Decide implements Operation {
       list.push(limit, cost, windowMs, shadow ? 1 : 0, ban?.afterRefusals ?? 0, ban?.forMs ?? 0, keyCount);
       if (this.hasMeter) list.push(meterCodeOf(hit), this.termOf(hit));
     }
+    const { lastNumbers } = this.context;
+    const { budget } = this.hits[0]!;
+    let numbers = lastNumbers.get(budget);
     if (numbers === undefined || !isSame(numbers.list, list))
       lastNumbers.set(budget, (numbers = spell(list, this.loneNumbers(list))));
     return numbers;
@@ -197,13 +196,6 @@ export class Decide implements Operation {
   reject(error: unknown): void {
     this.leases?.forEach((lease, index) => lease && this.context.leases.fail(lease, this.hits[index]!.cost));
     this.fail(error);
-  }
-
-  /** Whether it is one hit on a log, whose numbers are the `list` that its budget had last. */
-  private isLoneLog(list: readonly number[]): boolean {
-    const { limit, cost, shadow } = this.hits[0]!;
-    const isOne = this.hits.length === 1 && !this.hasMeter && list[0] === this.opcode && list[1] === 1;
-    return isOne && list[3] === limit && list[4] === cost && list[6] === (shadow ? 1 : 0);
   }
 
   /** The script has a short way for the take of one hit with no ban, on a sliding log or a quota. */

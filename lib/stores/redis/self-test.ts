@@ -11,7 +11,7 @@ export class UnfitServerError extends Error {}
  */
 const ARITHMETIC = `
 local time, numbers = redis.call('TIME'), cjson.decode(ARGV[1])
-local layout = '>I1I2I3I4I5I6I7'
+local layout = '>I1I2I3I4I5I6I7d'
 local packed = struct.pack(layout, unpack(numbers))
 local hex = string.gsub(packed, '.', function(byte) return string.format('%02x', string.byte(byte)) end)
 local now = math.floor((time[1] * 1000000 + time[2]) / 1000)
@@ -19,8 +19,11 @@ local quotient, rest = math.floor(numbers[7] / numbers[2]), (numbers[1] - number
 local meters = string.format('%d %d ', quotient, rest) .. cjson.encode({ a = '"' })
 return { now, hex, string.format('%013d', numbers[6] * 1), meters, 256 ^ 2, struct.unpack(layout, packed) }
 `;
-const NUMBERS = [0xfe, 0xf102, 0xa0b0c0, 0xf1f2f3f4, 2 ** 39 + 1, 1_800_000_000_000, Number.MAX_SAFE_INTEGER];
-const PACKED = NUMBERS.map((number, index) => number.toString(16).padStart(2 * index + 2, '0')).join('');
+const WHOLES = [0xfe, 0xf102, 0xa0b0c0, 0xf1f2f3f4, 2 ** 39 + 1, 1_800_000_000_000, Number.MAX_SAFE_INTEGER];
+const [DOUBLE, DOUBLE_HEX] = [-3, 'c008000000000000'];
+const NUMBERS = [...WHOLES, DOUBLE];
+const PACKED =
+  WHOLES.map((number, index) => number.toString(16).padStart(2 * index + 2, '0')).join('') + DOUBLE_HEX;
 const FOR_METERS = `${Math.floor(NUMBERS[6]! / NUMBERS[1]!)} ${NUMBERS[0]! + 1} ${JSON.stringify({ a: '"' })}`;
 
 /** Writes after it has read the time, as the script does. */
