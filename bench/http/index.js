@@ -11,7 +11,7 @@ import { drawShares } from './chart.js';
 
 const CALLERS = 10_000;
 const FLOODERS = 1000;
-/** Two processes of one contender can differ by a tenth for as long as they live, so each contender gets several. */
+/** Two processes of one contender can differ for as long as they live, so each contender gets several. */
 const PROCESSES = 3;
 const ROUNDS = Number(process.env.ROUNDS ?? 3);
 const HOUR_MS = 3_600_000;
@@ -75,8 +75,8 @@ async function heat(contenders, redis, prepare) {
     await prepare?.(entry);
   }
   await alternate(entries, ROUNDS, async (entry) => {
-    // A process that has stood idle has shrunk its heap and dropped compiled code, so each round warms up again.
-    await load(entry, redis, entry.sent === 0 ? 4 : 2);
+    // The young heap of a process that has stood idle has to grow again, so each round warms up.
+    await load(entry, redis, entry.sent === 0 ? 4 : 1);
     return load(entry, redis, 2);
   });
 

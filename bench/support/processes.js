@@ -82,9 +82,13 @@ export async function startCluster(size) {
   };
 }
 
-/** Each contender gets a process of its own, so that none runs on code that V8 has tuned for another. */
+/**
+ * Each contender gets a process of its own, so that none runs on code that V8 has tuned for another. V8 would shrink
+ * the heap of one that waits for its turn, and then collect it several times as often as under steady load.
+ */
 export function startWorker(url) {
-  const child = fork(fileURLToPath(url), { execArgv: ['--expose-gc', ...process.execArgv] });
+  const execArgv = ['--expose-gc', '--no-memory-reducer', ...process.execArgv];
+  const child = fork(fileURLToPath(url), { execArgv });
   const ended = once(child, 'exit').then(() => [{ error: 'The worker ended.' }]);
   const ready = Promise.race([once(child, 'message'), ended]);
   return {
@@ -99,6 +103,18 @@ export function startWorker(url) {
   };
 }
 
+/**
+ * Node 20's `process.nextTick` becomes five times slower, for good, after full collections that find no tick waiting.
+ * A server comes to that sooner or later, and loses a tenth of its speed. This spares no contender by chance.
+ */
+async function slowNextTick() {
+  for (let pass = 0; pass < 2; pass++) {
+    for (let tick = 0; tick < 100; tick++) await new Promise((resolve) => process.nextTick(resolve));
+    await setTimeout(1);
+    for (let collection = 0; collection < 3; collection++) globalThis.gc();
+  }
+}
+
 /** The worker's side: answers each call with the function of that name. */
 export function serveCalls(functions) {
   process.on('disconnect', () => process.exit());
@@ -108,5 +124,5 @@ export function serveCalls(functions) {
       (error) => process.send({ error: error.stack ?? String(error) }),
     ),
   );
-  process.send({});
+  void slowNextTick().then(() => process.send({}));
 }
