@@ -43,7 +43,8 @@ export async function bytes(redis) {
       Store: store,
       '1 hit': await measure(store === 'memory' ? 1_000_000 : 200_000, 1, 120),
       '120 hits': await measure(2000, 120, 120),
-      '1,000 slots': contender === OURS ? await measure(300, 2000, 100_000) : '',
+      // The heap also grows by the code that V8 compiles, which must not weigh on a few buckets.
+      '1,000 slots': contender === OURS ? await measure(store === 'memory' ? 5000 : 300, 2000, 100_000) : '',
     });
   }
 
