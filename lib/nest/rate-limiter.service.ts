@@ -1,7 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { serviceUnavailable } from '../contracts/respond.js';
-import type { MaybePromise } from '../core/maybe-promise.js';
+import { attempt, type MaybePromise } from '../core/maybe-promise.js';
 import {
   optional,
   RateLimitConfigError,
@@ -100,13 +100,7 @@ export class RateLimiter {
 
   /** Spends `cost` units if they fit. Under `onStoreFailure: 'reject'`, an outage is a `RateLimitException`. */
   consume(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
-    // Not `async`, which would cost an answer from memory a twentieth of its time.
-    try {
-      return Promise.resolve(this.spend(this.hits.hitOf('consume()', policy, subject, options), subject));
-    } catch (error) {
-      const failure = error as Error;
-      return Promise.reject(failure);
-    }
+    return attempt(() => this.spend(this.hits.hitOf('consume()', policy, subject, options), subject));
   }
 
   /** As `consume`, for work whose true cost is known afterwards, or that holds a concurrent slot. */

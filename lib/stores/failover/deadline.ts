@@ -1,4 +1,5 @@
 import { inBackground } from '../../core/background.js';
+import { attempt } from '../../core/maybe-promise.js';
 import { messageOf, type Channel } from '../../limiter/events.js';
 import { StoreUnavailableError, type MaybePromise } from '../../limiter/store.js';
 
@@ -6,15 +7,6 @@ const TICKS_PER_DEADLINE = 10;
 
 /** What ends each call that began in one tick. A call clears its place when it settles, so nothing of it lives on. */
 type Generation = ((() => void) | undefined)[];
-
-function attempt<T>(ask: () => MaybePromise<T>): Promise<T> {
-  try {
-    return Promise.resolve(ask());
-  } catch (error) {
-    const failure = error as Error;
-    return Promise.reject(failure);
-  }
-}
 
 /**
  * Puts one deadline on all calls, with one timer. It counts its own ticks rather than the time, and the event
