@@ -3,7 +3,20 @@ import { defineConfig, globalIgnores } from 'eslint/config';
 import globals from 'globals';
 import tseslint from 'typescript-eslint';
 
-const server = ['core', 'policy', 'limiter', 'stores', 'contracts', 'routes', 'http', 'graphql'];
+/** Each may import those before it. */
+const server = [
+  'core',
+  'meters',
+  'policy',
+  'routes',
+  'caller',
+  'limiter',
+  'stores',
+  'contracts',
+  'request',
+  'graphql',
+  'adapters',
+];
 const layers = [...server, 'nest', 'client', 'otel', 'swagger', 'testing'];
 
 /** Lets `lib/<layer>` import itself, the layers in `uses` and the packages that match `packages`. */

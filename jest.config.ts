@@ -27,6 +27,19 @@ const SLOW = [
   'sample-app/(prometheus|openapi|npm-scripts|paid)',
 ].map((path) => `/test/${path}`);
 
+/** The folders whose end-to-end suites run again on Nest 11. */
+const ON_NEST = [
+  'caller',
+  'contracts',
+  'graphql',
+  'limiter',
+  'meters',
+  'nest',
+  'policy',
+  'request',
+  'routes',
+];
+
 const config: Config = {
   testTimeout: 30_000,
   // Jest would leave one core idle.
@@ -47,7 +60,8 @@ const config: Config = {
     {
       ...common,
       displayName: 'nest11',
-      roots: ['<rootDir>/test/nest/'],
+      roots: ON_NEST.map((folder) => `<rootDir>/test/${folder}/`),
+      testRegex: ['/test/nest/.*spec\\.ts$', '\\.e2e-spec\\.ts$'],
       globals: { NEST: 11 },
       moduleNameMapper: { ...common.moduleNameMapper, [nest11]: '<rootDir>/test/nest11/node_modules/$1' },
     },

@@ -4,34 +4,27 @@ export { ietfContract, type IetfContractOptions } from './contracts/ietf.js';
 export { laravelContract, type LaravelContractOptions } from './contracts/laravel.js';
 export { scopedContract, type ScopedContractOptions } from './contracts/scoped.js';
 export { throttlerContract, type ThrottlerContractOptions } from './contracts/throttler.js';
-export { loginPolicies, type LoginPoliciesOptions } from './policy/login.js';
-export type { Decision, OutageReason } from './limiter/decision.js';
 export { days, hours, minutes, seconds } from './core/durations.js';
+export { RateLimitConfigError } from './core/validation.js';
+export type { Decision, OutageReason } from './limiter/decision.js';
 export type { RateLimitEvent } from './limiter/events.js';
-export type { Meter, OnStoreFailure, PolicyOptions, Stage, SubjectId } from './policy/policy.js';
-export type { RouteOptions, RoutePattern } from './policy/route-pattern.js';
 export {
   StoreUnavailableError,
-  type Budget,
-  type Hit,
-  type Outcome,
   type Override,
   type Store,
   type StoreFactory,
   type StoreHost,
 } from './limiter/store.js';
-export { RateLimitConfigError } from './core/validation.js';
-export { IpThrottleGuard } from './nest/ip-throttle.guard.js';
 export type { Enforcement } from './limiter/switches.js';
-export type { RateLimitOptions } from './options.js';
-export type { Usage } from './http/usage.js';
+export type { Budget, Hit, Meter, Outcome, Period, Stage } from './meters/hit.js';
+export type { PeriodOptions } from './meters/quota/calendar.js';
 export type { BucketOptions, BudgetOptions, ConsumeOptions } from './named-hits.js';
-export type { Period, PeriodOptions } from './policy/calendar.js';
-export type { OwnBudgets } from './routes/rules.js';
-export { RateLimitMiddleware } from './nest/rate-limit.middleware.js';
+export { IpThrottleGuard } from './nest/ip-throttle.guard.js';
+export type { RateLimitOptions } from './nest/options.js';
 export { RateLimitExceptionFilter } from './nest/rate-limit-exception.filter.js';
 export { RateLimit, RateLimitCost, SkipRateLimit } from './nest/rate-limit.decorator.js';
 export { RateLimitException } from './nest/rate-limit.exception.js';
+export { RateLimitMiddleware } from './nest/rate-limit.middleware.js';
 export {
   RateLimitModule,
   type RateLimitAsyncOptions,
@@ -40,11 +33,16 @@ export {
 export {
   RateLimiter,
   type LimitOptions,
-  type RateLimitReservation,
   type OverrideOptions,
+  type RateLimitReservation,
   type RateLimitResult,
 } from './nest/rate-limiter.service.js';
 export { TokenThrottleGuard } from './nest/token-throttle.guard.js';
+export { loginPolicies, type LoginPoliciesOptions } from './policy/login.js';
+export type { OnStoreFailure, PolicyOptions, SubjectId } from './policy/policy.js';
+export type { RouteOptions, RoutePattern } from './policy/route-pattern.js';
+export type { Usage } from './request/usage.js';
+export type { OwnBudgets } from './routes/rules.js';
 export { memoryStore, type MemoryStoreOptions } from './stores/memory/memory-store.js';
-export type { RedisClient } from './stores/redis/source.js';
 export { redisStore, type RedisStoreOptions } from './stores/redis/redis-store.js';
+export type { RedisClient } from './stores/redis/source.js';

@@ -1,9 +1,10 @@
+import { partitionOf } from './caller/subjects.js';
 import { RateLimitConfigError, readOptions, readWhole, type Whole } from './core/validation.js';
-import type { Engine } from './engine.js';
-import { partitionOf } from './http/subjects.js';
 import type { PolicyHit } from './limiter/store.js';
-import type { Anchor } from './policy/calendar.js';
-import { namedPolicy, readBurst, readLimit, type Policy, type SubjectId } from './policy/policy.js';
+import { readBurst } from './meters/amount.js';
+import type { Anchor } from './meters/quota/calendar.js';
+import type { Engine } from './nest/engine.js';
+import { namedPolicy, readLimit, type Policy, type SubjectId } from './policy/policy.js';
 import { policiesOf } from './routes/route.js';
 
 export interface BudgetOptions {

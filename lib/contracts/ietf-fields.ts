@@ -1,7 +1,8 @@
 import { serializeList, type BareItem, type Item } from 'structured-headers';
-import { sizeOf, type Decision } from '../limiter/decision.js';
 import { digest } from '../core/digest.js';
 import { quoteAll, RateLimitConfigError, readChoice, readFlag, readOptions } from '../core/validation.js';
+import type { Decision } from '../limiter/decision.js';
+import { sizeOf } from '../meters/hit.js';
 import type { Contract } from './contract.js';
 
 export interface IetfFieldsOptions {

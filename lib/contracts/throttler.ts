@@ -1,5 +1,6 @@
 import { invalid, readFlag, readOptions } from '../core/validation.js';
-import { sizeOf, slowestViolated } from '../limiter/decision.js';
+import { slowestViolated } from '../limiter/decision.js';
+import { sizeOf } from '../meters/hit.js';
 import type { Contract, HeaderValues, Refusal } from './contract.js';
 
 export interface ThrottlerContractOptions {

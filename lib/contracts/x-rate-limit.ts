@@ -1,4 +1,5 @@
-import { sizeOf, slowestViolated, type IsBetter } from '../limiter/decision.js';
+import { slowestViolated, type IsBetter } from '../limiter/decision.js';
+import { sizeOf } from '../meters/hit.js';
 import type { Contract, HeaderDescription, HeaderValues } from './contract.js';
 
 /** The `headers` functions that show one budget's pair and nothing else, each with its way to choose the budget. */

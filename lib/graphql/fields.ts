@@ -1,8 +1,8 @@
-import { Call, type CallHost } from '../http/call.js';
-import { statusOf } from '../http/error-status.js';
-import type { Gate } from '../http/gate.js';
-import { rawRequestOf, type HttpRequest } from '../http/messages.js';
-import { FastifyPlatform } from '../http/platform/fastify.js';
+import { Call, type CallHost } from '../request/call.js';
+import { statusOf } from '../request/error-status.js';
+import type { Gate } from '../request/gate.js';
+import { rawRequestOf, type HttpRequest } from '../core/http.js';
+import { FastifyPlatform } from '../adapters/http/fastify.js';
 import type { Notices } from '../limiter/notices.js';
 import type { Policy } from '../policy/policy.js';
 import type { RouteTable } from '../routes/route-table.js';
@@ -13,9 +13,9 @@ import type { FieldCap } from './field-cap.js';
 import { sharingRefusals } from './refused-aliases.js';
 import { wrapField, type Info, type Resolver, type Schema } from './schema.js';
 import { Connections } from './socket-documents.js';
-import { countingGraphqlWs, type GraphqlWsHooks } from './transports/graphql-ws.js';
-import { countMercuriusSockets, type Fastify } from './transports/mercurius.js';
-import { countingOperations, type OnOperation } from './transports/subscriptions-transport-ws.js';
+import { countingGraphqlWs, type GraphqlWsHooks } from '../adapters/graphql/graphql-ws.js';
+import { countMercuriusSockets, type Fastify } from '../adapters/graphql/mercurius.js';
+import { countingOperations, type OnOperation } from '../adapters/graphql/subscriptions-transport-ws.js';
 
 type Transport =
   { context?: unknown; onSubscribe?: GraphqlWsHooks['onSubscribe']; onOperation?: OnOperation } | boolean;

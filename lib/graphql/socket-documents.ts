@@ -1,7 +1,7 @@
 import type { RefusalResponse } from '../contracts/respond.js';
-import { Call, type CallHost, type Verdict } from '../http/call.js';
-import { rawRequestOf, type HttpRequest } from '../http/messages.js';
-import { undeclaredRouteOf } from '../http/route-finder.js';
+import { Call, type CallHost, type Verdict } from '../request/call.js';
+import { rawRequestOf, type HttpRequest } from '../core/http.js';
+import { undeclaredRouteOf } from '../request/route-finder.js';
 import type { RouteTable } from '../routes/route-table.js';
 import type { Info } from './schema.js';
 

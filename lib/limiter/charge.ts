@@ -1,6 +1,7 @@
-import { sizeOf, type Decision, type Standing } from './decision.js';
+import { sizeOf, type Outcome } from '../meters/hit.js';
+import type { Decision, Standing } from './decision.js';
 import type { Limiter } from './limiter.js';
-import type { Outcome, PolicyHit } from './store.js';
+import type { PolicyHit } from './store.js';
 
 /** What an outage that lets a hit pass uncounted leaves of its outcome. */
 const UNCOUNTED = { verdict: undefined, limit: 0, remaining: 0, retryAfterMs: 0, resetMs: 0 };

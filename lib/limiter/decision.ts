@@ -1,6 +1,7 @@
-import type { PeriodUnit } from '../policy/calendar.js';
-import type { Meter, Policy } from '../policy/policy.js';
-import type { Outcome, PolicyHit } from './store.js';
+import { sizeOf, type Meter, type Outcome } from '../meters/hit.js';
+import type { PeriodUnit } from '../meters/quota/calendar.js';
+import type { Policy } from '../policy/policy.js';
+import type { PolicyHit } from './store.js';
 
 /** What one policy says about one request. */
 export interface Decision {
@@ -36,9 +37,6 @@ export interface Decision {
 export type Standing = Pick<Decision, 'by' | 'remaining'>;
 
 export type IsBetter = (candidate: Standing, shown: Standing) => boolean;
-
-/** The most that a budget can hold. A bucket that does not refill holds nothing. */
-export const sizeOf = (limit: number, burst: number | undefined): number => limit && (burst ?? limit);
 
 /** A caller's hit may hold a credential as its subject, and goes through `Limiter.decisionOf`, which hides it. */
 export function toDecision(hit: PolicyHit, outcome: Outcome, subject = hit.subject): Decision {

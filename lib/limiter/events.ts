@@ -1,6 +1,8 @@
-import type { AnyRequest, Policy } from '../policy/policy.js';
+import type { AnyRequest } from '../core/http.js';
+import type { Outcome } from '../meters/hit.js';
+import type { Policy } from '../policy/policy.js';
 import type { Decision, OutageReason } from './decision.js';
-import type { Outcome, PolicyHit } from './store.js';
+import type { PolicyHit } from './store.js';
 
 /** What a piece of work tells its events about itself. */
 export interface Work {

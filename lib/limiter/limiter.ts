@@ -1,10 +1,11 @@
 import type { MaybePromise } from '../core/maybe-promise.js';
+import type { Outcome } from '../meters/hit.js';
 import type { Policy } from '../policy/policy.js';
 import type { CredentialSubjects } from './credential-subjects.js';
 import { toDecision, type Decision } from './decision.js';
 import type { Log, Signals } from './events.js';
 import type { Reservation } from './reservation.js';
-import { StoreUnavailableError, type GuardedStore, type Outcome, type PolicyHit } from './store.js';
+import { StoreUnavailableError, type GuardedStore, type PolicyHit } from './store.js';
 import type { Switches } from './switches.js';
 
 /** Turns hits into a reservation. It knows nothing of HTTP, and serves requests and `RateLimiter` alike. */

@@ -1,9 +1,10 @@
 import { RateLimitConfigError } from '../core/validation.js';
+import type { Outcome } from '../meters/hit.js';
 import { Charge } from './charge.js';
 import type { Decision, IsBetter, OutageReason } from './decision.js';
 import { messageOf, type Work } from './events.js';
 import type { Limiter } from './limiter.js';
-import { isSameBucket, type Outcome, type PolicyHit } from './store.js';
+import { isSameBucket, type PolicyHit } from './store.js';
 
 const isSameHit = (one: PolicyHit, other: PolicyHit): boolean =>
   isSameBucket(one, other) && one.limit === other.limit && one.cost === other.cost;

@@ -1,7 +1,7 @@
 import type { Clock } from '../core/clock.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
-import type { Period } from '../policy/calendar.js';
-import type { Ban, Meter, Policy, Stage } from '../policy/policy.js';
+import type { Budget, Hit, Meter, Outcome } from '../meters/hit.js';
+import type { Policy } from '../policy/policy.js';
 
 export type { MaybePromise };
 
@@ -9,40 +9,6 @@ export const DEFAULT_TIMEOUT_MS = 500;
 
 /** The subject of what belongs to no caller: the health probe and the switches. */
 export const NOBODY = '-';
-
-/** What a store needs to know of a policy. */
-export interface Budget {
-  /** The policy's name. */
-  readonly name: string;
-  /** Letters, digits and `-_.!~*'()%@`. */
-  readonly id: string;
-  /** How its buckets count. Undefined for the sliding log. */
-  readonly meter?: Meter | undefined;
-  /** A quota has the longest length of its period here, and concurrency a minute. Refusals towards a ban count within it. */
-  readonly windowMs: number;
-  readonly ban?: Ban | undefined;
-  /** A caller can make up subjects before authentication, so those are the first to give way to a cap. */
-  readonly stage: Stage;
-}
-
-/** One policy's claim on one bucket. A bucket is `budget.id`, `subject` and `partition` together. */
-export interface Hit {
-  readonly budget: Budget;
-  /** An address or a hash: at most 39 letters, digits and `-_.:`. Overrides and bans belong to it. */
-  readonly subject: string;
-  /** A hash of the route or URL for a policy that counts those apart, and otherwise empty. */
-  readonly partition: string;
-  /** The limit, unless the subject has an override. */
-  readonly limit: number;
-  /** It is 0 only on a store that has `correct`. Such a hit fits unless its bucket is in debt, and gets a receipt. */
-  readonly cost: number;
-  /** What a token bucket holds. It refills `limit` units in each window. */
-  readonly burst?: number | undefined;
-  /** The calendar period in which a quota's hit counts. Each period is a bucket of its own. */
-  readonly period?: Period | undefined;
-  /** A shadow hit that does not fit is left out, and does not hold back the others. */
-  readonly shadow: boolean;
-}
 
 /** A hit as the limiter makes it, with the whole policy behind its budget. `CredentialSubjects` says when its subject is an id. */
 export interface PolicyHit extends Hit {
@@ -58,22 +24,6 @@ export function passes(hits: readonly Hit[], outcomes: readonly (Outcome | undef
 
 export const isSameBucket = (one: PolicyHit, other: PolicyHit): boolean =>
   one.budget === other.budget && one.subject === other.subject && one.partition === other.partition;
-
-/** How one hit fared. */
-export interface Outcome {
-  /** `'admitted'` says that this hit fits; it was spent only if it has a receipt. */
-  readonly verdict: 'admitted' | 'refused' | 'newly-banned' | 'banned';
-  /** The limit that applied: the override, if there is one. */
-  readonly limit: number;
-  /** The units that would pass now. */
-  readonly remaining: number;
-  /** 0 if admitted. Otherwise the time until this hit would fit, or the window if it never will. */
-  readonly retryAfterMs: number;
-  /** The time until `remaining` grows (the window, if it never will), and no more than a refusal's wait. */
-  readonly resetMs: number;
-  /** What `refund` and `correct` need to find the hit again; undefined if nothing was spent. */
-  readonly receipt: unknown;
-}
 
 /** A limit for one subject, in place of the policy's. */
 export interface Override {

@@ -1,6 +1,7 @@
 import type { Clock } from '../core/clock.js';
 import { optional, readChoice, readDuration, readWhole } from '../core/validation.js';
-import { readLimit, type Amount, type Policy } from '../policy/policy.js';
+import type { Amount } from '../meters/amount.js';
+import { readLimit, type Policy } from '../policy/policy.js';
 import type { OutageReason } from './decision.js';
 
 /** `'shadow'` counts and reports but refuses nothing; `'off'` does nothing at all. */

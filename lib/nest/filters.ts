@@ -9,11 +9,11 @@ import {
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import type { Contract } from '../contracts/contract.js';
 import { refusalTexts } from '../contracts/refusal-texts.js';
-import type { Answer } from '../http/gate.js';
-import { rawOf } from '../http/messages.js';
-import { sendRefusal } from '../http/responses.js';
+import type { Answer } from '../request/gate.js';
+import { rawOf } from '../core/http.js';
+import { sendRefusal } from '../request/responses.js';
 import type { Handler } from '../routes/route.js';
-import { readMetadata } from './discovery.js';
+import { readMetadata } from '../adapters/nest/discovery.js';
 import { RateLimitExceptionFilter } from './rate-limit-exception.filter.js';
 import { RateLimitException } from './rate-limit.exception.js';
 

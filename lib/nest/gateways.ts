@@ -6,13 +6,13 @@ import {
 } from '@nestjs/common/constants.js';
 import type { ApplicationConfig } from '@nestjs/core';
 import { tap } from 'rxjs';
-import { Call, type CallHost } from '../http/call.js';
-import { statusOf } from '../http/error-status.js';
-import type { HttpRequest } from '../http/messages.js';
-import { handshakeOf, messageRequest, type SocketClient } from '../http/sockets.js';
+import { Call, type CallHost } from '../request/call.js';
+import { statusOf } from '../request/error-status.js';
+import type { HttpRequest } from '../core/http.js';
+import { handshakeOf, messageRequest, type SocketClient } from '../request/sockets.js';
 import type { Handler } from '../routes/route.js';
 import { ownFiltersOf } from './filters.js';
-import { bind, onSocketClient } from './nest-hooks.js';
+import { bind, onSocketClient } from '../adapters/nest/hooks.js';
 import { RateLimitExceptionFilter } from './rate-limit-exception.filter.js';
 
 const connections = new WeakMap<object, { guard: CanActivate; handshake: HttpRequest | undefined }>();

@@ -1,11 +1,11 @@
 import { Inject, Injectable, type CanActivate } from '@nestjs/common';
 import type { MaybePromise } from '../core/maybe-promise.js';
-import { Engine } from '../engine.js';
-import type { Call } from '../http/call.js';
-import { isRequest, type HttpRequest } from '../http/messages.js';
+import { Engine } from './engine.js';
+import type { Call } from '../request/call.js';
+import { isRequest, type HttpRequest } from '../core/http.js';
 import type { Route } from '../routes/route.js';
 import { messageCallOf } from './gateways.js';
-import { originalOf } from './nest-hooks.js';
+import { originalOf } from '../adapters/nest/hooks.js';
 import { ARRIVAL, CALL, enforce, REPLACED, type GuardContext } from './verdicts.js';
 
 /** Runs what the gate could not of the policies that come before authentication. It is ahead of every other guard. */

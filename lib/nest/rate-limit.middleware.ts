@@ -1,6 +1,6 @@
 import { Inject, Injectable, type NestMiddleware } from '@nestjs/common';
-import { Engine } from '../engine.js';
-import type { HttpRequest, HttpResponse } from '../http/messages.js';
+import { Engine } from './engine.js';
+import type { HttpRequest, HttpResponse } from '../core/http.js';
 
 /**
  * The gate, for an app with `gate: 'manual'` to mount where it wants it: by `consumer.apply(RateLimitMiddleware)`,

@@ -15,15 +15,15 @@ import {
 import { GUARDS_METADATA } from '@nestjs/common/constants.js';
 import { APP_FILTER, ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import { RateLimitConfigError } from '../core/validation.js';
-import { Engine } from '../engine.js';
+import { Engine } from './engine.js';
 import { FieldCap } from '../graphql/field-cap.js';
-import { rawOf, type HttpRequest } from '../http/messages.js';
-import { GUARDS_ONLY, platformOf } from '../http/platform/index.js';
-import { isCors } from '../http/platform/platform.js';
-import { readSettings, type RateLimitOptions } from '../options.js';
+import { rawOf, type HttpRequest } from '../core/http.js';
+import { GUARDS_ONLY, platformOf } from '../adapters/http/platforms.js';
+import { isCors } from '../request/platform.js';
+import { readSettings, type RateLimitOptions } from './options.js';
 import { checkRoutes } from '../routes/checks.js';
 import type { Handler } from '../routes/route.js';
-import { checkDecorators, discoverHandlers, gatewayHandlers } from './discovery.js';
+import { checkDecorators, discoverHandlers, gatewayHandlers } from '../adapters/nest/discovery.js';
 import { answerAtGate, orderFilters } from './filters.js';
 import { limitGateways } from './gateways.js';
 import { IpThrottleGuard } from './ip-throttle.guard.js';
@@ -38,7 +38,7 @@ import {
   onReply,
   runFirst,
   screenUnhandled,
-} from './nest-hooks.js';
+} from '../adapters/nest/hooks.js';
 import { RateLimitExceptionFilter } from './rate-limit-exception.filter.js';
 import { RateLimitMiddleware } from './rate-limit.middleware.js';
 import { RateLimiter } from './rate-limiter.service.js';

@@ -1,6 +1,7 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { serviceUnavailable } from '../contracts/respond.js';
+import type { AnyRequest, HttpRequest } from '../core/http.js';
 import { attempt, type MaybePromise } from '../core/maybe-promise.js';
 import {
   optional,
@@ -11,15 +12,13 @@ import {
   readRecord,
   type Whole,
 } from '../core/validation.js';
-import { Engine } from '../engine.js';
 import { requestOf, type Context } from '../graphql/context.js';
-import type { HttpRequest } from '../http/messages.js';
-import { usageOf, type Usage } from '../http/usage.js';
-import { sizeOf, type Decision } from '../limiter/decision.js';
+import type { Decision } from '../limiter/decision.js';
 import { messageOf, type RateLimitEvent, type Work } from '../limiter/events.js';
 import { Reservation } from '../limiter/reservation.js';
-import { StoreUnavailableError, type Outcome, type PolicyHit } from '../limiter/store.js';
+import { StoreUnavailableError, type PolicyHit } from '../limiter/store.js';
 import { limitSwitchOf, readEnforcement, type Enforcement, type SwitchValue } from '../limiter/switches.js';
+import { sizeOf, type Outcome } from '../meters/hit.js';
 import {
   NamedHits,
   needsRequest,
@@ -28,8 +27,10 @@ import {
   type BudgetOptions,
   type ConsumeOptions,
 } from '../named-hits.js';
-import { namedPolicy, readCost, readLimit, type AnyRequest, type SubjectId } from '../policy/policy.js';
+import { namedPolicy, readCost, readLimit, type SubjectId } from '../policy/policy.js';
+import { usageOf, type Usage } from '../request/usage.js';
 import { reportRoutes } from '../routes/report.js';
+import { Engine } from './engine.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import { ShieldedObservable } from './shielded-observable.js';
 

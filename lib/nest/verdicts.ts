@@ -1,8 +1,8 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { RefusalResponse } from '../contracts/respond.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
-import type { Arrival } from '../http/arrival.js';
-import type { Call, Verdict } from '../http/call.js';
+import type { Arrival } from '../request/arrival.js';
+import type { Call, Verdict } from '../request/call.js';
 import { RateLimitException } from './rate-limit.exception.js';
 
 export const CALL = Symbol('call');

@@ -1,6 +1,6 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { metrics, type MeterProvider } from '@opentelemetry/api';
-import { Engine } from '../engine.js';
+import { Engine } from '../nest/engine.js';
 
 const LATENCY_BOUNDS_S = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1];
 

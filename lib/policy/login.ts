@@ -1,6 +1,7 @@
 import { hours, minutes } from '../core/durations.js';
+import type { AnyRequest } from '../core/http.js';
 import { invalid, readOptions, type Whole } from '../core/validation.js';
-import type { AnyRequest, PolicyOptions } from './policy.js';
+import type { PolicyOptions } from './policy.js';
 import type { RoutePattern } from './route-pattern.js';
 
 interface Allowance {

@@ -1,6 +1,9 @@
 import { digest } from '../core/digest.js';
-import { minutes } from '../core/durations.js';
-import { readCalendar, type Calendar, type PeriodOptions, type PeriodUnit } from './calendar.js';
+import type { AnyRequest } from '../core/http.js';
+import { readAmountOption, type Amount, type AmountOption } from '../meters/amount.js';
+import type { Ban, Stage } from '../meters/hit.js';
+import type { Metering, MeterOptions } from '../meters/meter.js';
+import { readMetering } from '../meters/meters.js';
 import { readRouteSelector, type RouteOptions, type RouteSelector } from './route-pattern.js';
 import {
   invalid,
@@ -16,29 +19,15 @@ import {
   type Whole,
 } from '../core/validation.js';
 
-/** The adapter's request. It is untyped so that a function may declare the type it expects. */
-// eslint-disable-next-line @typescript-eslint/no-explicit-any
-export type AnyRequest = any;
-
-export type Stage = 'before-auth' | 'after-auth';
-
-/** The ways to count besides the sliding log: a calendar quota, a token bucket, and work under way at once. */
-export type Meter = 'quota' | 'bucket' | 'concurrency';
-
 export type OnStoreFailure = 'local' | 'allow' | 'reject';
 
 /** What identifies a subject. `undefined`, `null` and `''` mean that there is none. */
 export type SubjectId = string | number | bigint | { toString(): string } | null | undefined;
 
-/** A whole number, or a function that works it out for each request. */
-export type AmountOption = Whole | ((request: AnyRequest) => Whole | Promise<Whole>);
-
-export type Amount = number | Exclude<AmountOption, Whole>;
-
 /** Finds a request's key. `address` is the caller's, in the one spelling under which it is counted. */
 export type KeyFunction = (request: AnyRequest, caller: { readonly address: string }) => SubjectId;
 
-export interface PolicyOptions {
+export interface PolicyOptions extends MeterOptions {
   /**
    * Who is counted. `'ip'` and `'bearer'` (the bearer value as sent) run before authentication, `'token'`
    * (the authenticated credential) after it. A request without the key is not counted by this policy.
@@ -46,14 +35,6 @@ export interface PolicyOptions {
   by: 'ip' | 'bearer' | 'token' | { stage: Stage; key: KeyFunction };
   /** Units per window. 0 refuses everything. */
   limit: AmountOption;
-  /** Default: one minute. */
-  windowMs?: Whole;
-  /** Makes it a token bucket, which refills `limit` units in each window and holds this many. */
-  burst?: AmountOption;
-  /** Makes it a quota of `limit` units for each calendar period, in place of a window. */
-  period?: (PeriodUnit & { every?: undefined }) | PeriodOptions;
-  /** Makes `limit` the most that may be under way at once, over all processes. */
-  concurrent?: boolean;
   /** One budget over all covered routes (the default), one per route, or one per route and parameter values. */
   per?: 'subject' | 'route' | 'url';
   /** Narrows the module's routes. With `include: []` the policy applies only where a decorator names it. */
@@ -68,26 +49,6 @@ export interface PolicyOptions {
   shadow?: boolean;
   /** Default: the module's. */
   onStoreFailure?: OnStoreFailure;
-}
-
-export interface Ban {
-  readonly afterRefusals: number;
-  readonly forMs: number;
-  /**
-   * The ban belongs to the hit's bucket rather than to its whole subject, and its start empties that bucket.
-   * The wait is then the rest of the ban, and the caller has a full budget after it.
-   */
-  readonly perBucket?: boolean;
-}
-
-/** How a policy counts. */
-interface Metering {
-  /** Undefined for the sliding log. */
-  readonly meter: Meter | undefined;
-  /** For a quota, the longest that its period can be. */
-  readonly windowMs: number;
-  readonly burst: Amount | undefined;
-  readonly calendar: Calendar | undefined;
 }
 
 /** A validated policy, or the budget of its own that a decorator derives from one. */
@@ -111,17 +72,11 @@ export interface Policy extends Metering {
 
 export const readLimit = (value: unknown, name: string): number => readWhole(value, name, 0);
 
-export const readBurst = (value: unknown, name: string): number => readWhole(value, name, 1);
-
 /** A cost of 0 is free. */
 export const readCost = (value: unknown, name: string): number => readWhole(value, name, 0);
 
 /** The limit of the two default policies. */
 export const DEFAULT_LIMIT = 120;
-
-/** Checks a fixed amount now; what a function returns is checked on each request. */
-export const readAmountOption = (value: AmountOption, name: string, read: typeof readLimit): Amount =>
-  typeof value === 'function' ? value : read(value, name);
 
 export const readOnStoreFailure = (value: unknown, name: string): OnStoreFailure =>
   readChoice(value, name, ['local', 'allow', 'reject']);
@@ -170,20 +125,6 @@ function checkRivals(options: Partial<PolicyOptions>, at: string): void {
     const [one, other] = rivals.filter((name) => (options[name] ?? false) !== false);
     if (other !== undefined) throw new RateLimitConfigError(`${at} has both ${one} and ${other}. Keep one.`);
   }
-}
-
-function readMetering(options: Partial<PolicyOptions>, at: string): Metering {
-  const calendar = optional(options.period, `${at}.period`, readCalendar);
-  const burst = optional(options.burst, `${at}.burst`, (value, name) =>
-    readAmountOption(value, name, readBurst),
-  );
-  const concurrent = readFlag(options.concurrent ?? false, `${at}.concurrent`);
-  return {
-    meter: calendar ? 'quota' : burst ? 'bucket' : concurrent ? 'concurrency' : undefined,
-    windowMs: calendar?.longestMs ?? readDuration(options.windowMs ?? minutes(1), `${at}.windowMs`),
-    burst,
-    calendar,
-  };
 }
 
 export function readPolicy(name: string, options: PolicyOptions, onStoreFailure: OnStoreFailure): Policy {

@@ -1,14 +1,8 @@
 import { minutes } from '../core/durations.js';
-import {
-  namedPolicy,
-  readAmountOption,
-  readCost,
-  readOwnBudget,
-  type Amount,
-  type Policy,
-} from '../policy/policy.js';
-import { includes, selects, type Endpoint, type RouteSelector } from '../policy/route-pattern.js';
 import { RateLimitConfigError, readRecord, type Whole } from '../core/validation.js';
+import { readAmountOption, type Amount } from '../meters/amount.js';
+import { namedPolicy, readCost, readOwnBudget, type Policy } from '../policy/policy.js';
+import { includes, selects, type Endpoint, type RouteSelector } from '../policy/route-pattern.js';
 import { costOf, type Plan } from './route.js';
 import type { CostOption, OwnBudgets, Place } from './rules.js';
 

@@ -1,4 +1,5 @@
-import type { Amount, Policy } from '../policy/policy.js';
+import type { Amount } from '../meters/amount.js';
+import type { Policy } from '../policy/policy.js';
 import { costOf, fullNameOf, policiesOf, type Route } from './route.js';
 
 /** Such as `ip: 10 per 60 s (own budget)`. */

@@ -1,4 +1,5 @@
-import type { Amount, Policy } from '../policy/policy.js';
+import type { Amount } from '../meters/amount.js';
+import type { Policy } from '../policy/policy.js';
 import type { Place } from './rules.js';
 
 /** A method of the app's that serves HTTP requests, a GraphQL root field or a gateway's messages. */

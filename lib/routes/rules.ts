@@ -1,5 +1,6 @@
 import type { Whole } from '../core/validation.js';
-import type { AmountOption, OwnBudgetOptions } from '../policy/policy.js';
+import type { AmountOption } from '../meters/amount.js';
+import type { OwnBudgetOptions } from '../policy/policy.js';
 
 /** Budgets of a place's own, by the name of the policy that each replaces there. */
 export type OwnBudgets = Readonly<Record<string, AmountOption | OwnBudgetOptions>>;

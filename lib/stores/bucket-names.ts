@@ -1,5 +1,4 @@
-import type { Hit } from '../limiter/store.js';
-import type { Period } from '../policy/calendar.js';
+import type { Hit, Period } from '../meters/hit.js';
 
 /** Spelling two dates takes longer than the rest of a decision in memory. */
 const periodNames = new WeakMap<Period, string>();

@@ -1,4 +1,5 @@
-import { passes, type Hit, type MaybePromise, type Outcome, type Store } from '../limiter/store.js';
+import { passes, type MaybePromise, type Store } from '../limiter/store.js';
+import type { Hit, Outcome } from '../meters/hit.js';
 
 /**
  * Decides hits that no one atomic step can reach, such as those of subjects in different Cluster slots. Each

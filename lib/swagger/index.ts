@@ -1,7 +1,7 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { ApplicationConfig } from '@nestjs/core';
 import type { OpenAPIObject } from '@nestjs/swagger';
-import { Engine } from '../engine.js';
+import { Engine } from '../nest/engine.js';
 import { describeOperation, SCHEMA_NAME, type Operation } from './operation.js';
 import { routeFinder } from './route-finder.js';
 

@@ -2,7 +2,8 @@ import type { OpenAPIObject } from '@nestjs/swagger';
 import type { Contract } from '../contracts/contract.js';
 import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
 import { toDecision, type Decision } from '../limiter/decision.js';
-import type { Amount, Policy } from '../policy/policy.js';
+import type { Amount } from '../meters/amount.js';
+import type { Policy } from '../policy/policy.js';
 import { describeCost, describePolicy } from '../routes/report.js';
 import { costOf, policiesOf, type Route } from '../routes/route.js';
 

@@ -1,6 +1,6 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { readWhole } from '../core/validation.js';
-import { Engine } from '../engine.js';
+import { Engine } from '../nest/engine.js';
 
 export interface RateLimitTesting {
   /** Stops the limiter's clock, in memory or on Redis, and moves it forward. `advance(0)` only stops it. */

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import type { Ban } from '../policy/policy.js';
-import type { Hit, Outcome, Store } from '../limiter/store.js';
+import type { Store } from '../limiter/store.js';
+import type { Ban, Hit, Outcome } from '../meters/hit.js';
 
 /** An open store and the means to drive it. */
 export interface StoreBench {

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { Clock } from '../core/clock.js';
-import type { Budget, Hit, StoreFactory } from '../limiter/store.js';
+import type { StoreFactory } from '../limiter/store.js';
+import type { Budget, Hit } from '../meters/hit.js';
 import { STORE_BEHAVIOURS, type StoreBench } from './store-behaviours.js';
 import { OPTIONAL_BEHAVIOURS } from './store-optional-behaviours.js';
 

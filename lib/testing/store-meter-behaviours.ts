@@ -1,6 +1,5 @@
 import assert from 'node:assert/strict';
-import type { Hit } from '../limiter/store.js';
-import type { Ban, Meter } from '../policy/policy.js';
+import type { Ban, Hit, Meter } from '../meters/hit.js';
 import { shows, timeline, times, type Behaviours, type StoreBench } from './store-behaviours.js';
 
 const HOUR_MS = 3_600_000;

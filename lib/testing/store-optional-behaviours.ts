@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import type { Store } from '../limiter/store.js';
-import type { Meter } from '../policy/policy.js';
+import type { Meter } from '../meters/hit.js';
 import { shows, type Behaviours } from './store-behaviours.js';
 import { METER_BEHAVIOURS } from './store-meter-behaviours.js';
 

@@ -1,8 +1,8 @@
 import { isIP } from 'node:net';
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { addressSubject, isPublicAddress, readAddressList } from '../../lib/core/address.js';
-import { behindProxies, readProxies } from '../../lib/core/proxies.js';
+import { addressSubject, isPublicAddress, readAddressList } from '../../lib/caller/address.js';
+import { behindProxies, readProxies } from '../../lib/caller/proxies.js';
 import { readPattern } from '../../lib/policy/route-pattern.js';
 
 const RUNS = { seed: 5, numRuns: Number(process.env.PROPERTY_RUNS ?? 500) };

@@ -5,16 +5,14 @@ import {
   NOBODY,
   passes,
   StoreUnavailableError,
-  type Budget,
   type GuardedStore,
-  type Hit,
   type MaybePromise,
-  type Outcome,
   type Override,
   type PolicyHit,
   type Store,
   type StoreHost,
 } from '../../limiter/store.js';
+import type { Budget, Hit, Outcome } from '../../meters/hit.js';
 import { decideInParts } from '../in-parts.js';
 import { Deadline } from './deadline.js';
 import { LocalCopy, type Outcomes, type Receipt } from './local-copy.js';

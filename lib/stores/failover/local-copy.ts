@@ -1,12 +1,5 @@
-import {
-  StoreUnavailableError,
-  type Budget,
-  type Hit,
-  type Outcome,
-  type Override,
-  type PolicyHit,
-  type StoreHost,
-} from '../../limiter/store.js';
+import { StoreUnavailableError, type Override, type PolicyHit, type StoreHost } from '../../limiter/store.js';
+import type { Budget, Hit, Outcome } from '../../meters/hit.js';
 import { capsOf } from '../memory/caps.js';
 import { MemoryStore } from '../memory/memory-store.js';
 import type { Debt } from './quota-backlog.js';

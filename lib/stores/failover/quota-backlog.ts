@@ -1,6 +1,7 @@
 import { inBackground } from '../../core/background.js';
 import { detach } from '../../core/detach.js';
-import type { Hit, MaybePromise } from '../../limiter/store.js';
+import type { MaybePromise } from '../../limiter/store.js';
+import type { Hit } from '../../meters/hit.js';
 import { bucketName } from '../bucket-names.js';
 import { pause } from '../pause.js';
 

@@ -1,6 +1,6 @@
 import { detach } from '../../core/detach.js';
-import { sizeOf } from '../../limiter/decision.js';
-import type { Hit, Outcome, PolicyHit } from '../../limiter/store.js';
+import type { PolicyHit } from '../../limiter/store.js';
+import { sizeOf, type Hit, type Outcome } from '../../meters/hit.js';
 
 /** How long another process's reset or override can go unnoticed. */
 const REMEMBER_MS = 1000;

@@ -1,5 +1,6 @@
 import type { Signals } from '../../limiter/events.js';
-import { passes, type Hit, type MaybePromise, type Outcome, type Store } from '../../limiter/store.js';
+import { passes, type MaybePromise, type Store } from '../../limiter/store.js';
+import type { Hit, Outcome } from '../../meters/hit.js';
 import type { Deadline } from './deadline.js';
 import type { Outcomes, Receipt } from './local-copy.js';
 import type { Outages } from './outages.js';

@@ -1,6 +1,5 @@
 import { INDEX_BYTES_PER_ROW } from '../../core/hash-index.js';
-import type { Budget } from '../../limiter/store.js';
-import type { Stage } from '../../policy/policy.js';
+import type { Budget, Stage } from '../../meters/hit.js';
 import type { Bucket } from './bucket.js';
 import type { Caps } from './caps.js';
 import { Pool, type Place } from './pool.js';

@@ -1,4 +1,4 @@
-import type { Hit, Outcome } from '../../limiter/store.js';
+import type { Hit, Outcome } from '../../meters/hit.js';
 import type { Entry } from './table.js';
 
 /** Where a hit was counted. A reset puts another bucket in the place of this one. */

@@ -1,5 +1,4 @@
-import type { Hit, Outcome } from '../../limiter/store.js';
-import type { Meter } from '../../policy/policy.js';
+import type { Hit, Meter, Outcome } from '../../meters/hit.js';
 import { bucketKey } from '../bucket-names.js';
 import type { KeptOverride } from './bucket-index.js';
 import type { Bucket, Receipt, Terms } from './bucket.js';

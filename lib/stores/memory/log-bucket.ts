@@ -1,4 +1,4 @@
-import type { Outcome } from '../../limiter/store.js';
+import type { Outcome } from '../../meters/hit.js';
 import type { Bucket, Receipt, Terms } from './bucket.js';
 import type { Slab } from './slab.js';
 import { hitDate, SlidingLog } from './sliding-log.js';

@@ -1,9 +1,9 @@
-import type { Budget, Hit, Outcome, Override, Store, StoreFactory, StoreHost } from '../../limiter/store.js';
 import { optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
-import type { Meter } from '../../policy/policy.js';
+import type { Override, Store, StoreFactory, StoreHost } from '../../limiter/store.js';
+import type { Budget, Hit, Meter, Outcome } from '../../meters/hit.js';
 import { bucketKey } from '../bucket-names.js';
-import type { Bucket, Receipt } from './bucket.js';
 import { BucketIndex } from './bucket-index.js';
+import type { Bucket, Receipt } from './bucket.js';
 import { capsOf, MIN_BYTES, type Caps } from './caps.js';
 import {
   banKeyOf,

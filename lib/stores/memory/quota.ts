@@ -1,5 +1,4 @@
-import type { Outcome } from '../../limiter/store.js';
-import type { Period } from '../../policy/calendar.js';
+import type { Outcome, Period } from '../../meters/hit.js';
 import { reportedUse, type Bucket, type Receipt, type Terms } from './bucket.js';
 
 /** The counter of one calendar period. `quota.lua.ts` is its twin. */

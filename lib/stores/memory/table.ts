@@ -1,6 +1,5 @@
 import { HashIndex, hashOf } from '../../core/hash-index.js';
-import type { Budget } from '../../limiter/store.js';
-import type { Period } from '../../policy/calendar.js';
+import type { Budget, Period } from '../../meters/hit.js';
 
 /** An array is copied whole when it grows, so the rows are kept in pages. */
 const PAGE_BITS = 12;

@@ -1,4 +1,4 @@
-import type { Outcome } from '../../limiter/store.js';
+import type { Outcome } from '../../meters/hit.js';
 import { reportedUse, type Bucket, type Receipt, type Terms } from './bucket.js';
 
 /** Two thousand years. No wait is longer, so that every date stays an exact number. */

@@ -1,4 +1,5 @@
-import { NOBODY, type Budget, type Hit } from '../../limiter/store.js';
+import { NOBODY } from '../../limiter/store.js';
+import type { Budget, Hit } from '../../meters/hit.js';
 import { periodName } from '../bucket-names.js';
 
 const FORMAT_VERSION = 1;

@@ -1,8 +1,8 @@
-import type { Budget, Hit, Outcome } from '../../limiter/store.js';
 import type { Clock } from '../../core/clock.js';
+import type { Budget, Hit, Outcome } from '../../meters/hit.js';
+import { LOG_HIT_ARGS, METER_CODES, METER_HIT_ARGS, OPCODES, SHAPES, VERDICTS } from './codes.js';
 import type { Keys } from './keys.js';
 import type { Lease, Leases } from './leases.js';
-import { LOG_HIT_ARGS, METER_CODES, METER_HIT_ARGS, OPCODES, SHAPES, VERDICTS } from './codes.js';
 
 /** Where and when a hit was counted, and for how much. */
 export interface Receipt {

@@ -1,18 +1,15 @@
 import { inBackground } from '../../core/background.js';
+import { invalid, optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
 import {
   DEFAULT_TIMEOUT_MS,
-  type Budget,
-  type Hit,
-  type Outcome,
   type Override,
   type Store,
   type StoreFactory,
   type StoreHost,
 } from '../../limiter/store.js';
-import { invalid, optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
-import type { Meter } from '../../policy/policy.js';
-import { MIN_BYTES } from '../memory/caps.js';
+import type { Budget, Hit, Meter, Outcome } from '../../meters/hit.js';
 import { decideInParts } from '../in-parts.js';
+import { MIN_BYTES } from '../memory/caps.js';
 import { Batcher } from './batcher.js';
 import { CallNotes } from './call-notes.js';
 import { OPCODES } from './codes.js';

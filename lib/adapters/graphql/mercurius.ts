@@ -1,0 +1,102 @@
+import type { HttpRequest } from '../../core/http.js';
+import type { Document } from '../../graphql/documents.js';
+import type { FieldCap } from '../../graphql/field-cap.js';
+import { errorMembersOf } from '../../graphql/refusal-error.js';
+import type { SocketDocuments } from '../../graphql/socket-documents.js';
+
+interface Socket {
+  readonly isPaused: boolean;
+  emit(event: string, ...args: unknown[]): boolean;
+  send(text: string, done: () => void): void;
+  pause(): void;
+  resume(): void;
+  terminate(): void;
+}
+
+type Hook = (schema: unknown, document: Document, context: { request?: { ws?: boolean } }) => void;
+
+/** The Fastify instance in which Mercurius declares its WebSocket route. */
+interface Scope {
+  readonly graphql: { addHook(name: 'preValidation' | 'preSubscriptionExecution', hook: Hook): void };
+  readonly websocketServer: {
+    on(event: 'connection', listener: (socket: Socket, request: HttpRequest) => void): unknown;
+  };
+}
+
+export interface Fastify {
+  addHook(
+    name: 'onRoute',
+    hook: (this: Scope, route: { url: string; routePath: string; wsHandler?: unknown }) => void,
+  ): unknown;
+}
+
+/** The operation that a message starts, in either protocol. What cannot be read here may yet be one to Mercurius. */
+function operationIn(data: unknown): { id?: unknown; query?: unknown } | undefined {
+  try {
+    const { type, id, payload } = JSON.parse(String(data)) as {
+      type?: unknown;
+      id?: unknown;
+      payload?: { query?: unknown };
+    };
+    return type === 'subscribe' || type === 'start' ? { id, query: payload?.query } : undefined;
+  } catch {
+    return {};
+  }
+}
+
+/** Mercurius parses a document before any of its hooks runs, so messages are read on their way to it, in order. */
+function screenMessages(socket: Socket, documents: SocketDocuments): void {
+  const emit = socket.emit.bind(socket);
+
+  async function isRefused(data: unknown): Promise<boolean> {
+    const operation = operationIn(data);
+    const verdict = operation && documents.receive(operation.query);
+    if (verdict === undefined) return false;
+    // Messages must not pile up behind a slow store, nor refusals before a client that does not read.
+    const wasPaused = socket.isPaused;
+    socket.pause();
+    const refusal = await verdict;
+    if (refusal !== undefined) {
+      const text = JSON.stringify({ type: 'error', id: operation!.id, payload: [errorMembersOf(refusal)] });
+      await new Promise<void>((sent) => socket.send(text, sent));
+    }
+    if (!wasPaused) socket.resume();
+    return refusal !== undefined;
+  }
+
+  let queue: Promise<unknown> = Promise.resolve();
+  socket.emit = (event, ...args) => {
+    if (event !== 'message') return emit(event, ...args);
+    queue = queue
+      .then(async () => (await isRefused(args[0])) || emit(event, ...args))
+      .catch(() => socket.terminate());
+    return true;
+  };
+}
+
+/**
+ * Counts and caps the documents on the WebSocket that Mercurius is about to serve at `path`. `documentsOf` gives
+ * undefined for a request of another route, since routes may share a WebSocket server.
+ */
+export function countMercuriusSockets(
+  app: Fastify,
+  path: string,
+  cap: FieldCap,
+  documentsOf: (request: HttpRequest, url: string) => SocketDocuments | undefined,
+): void {
+  // Mercurius does not validate a subscription, and tells a socket only that some rule has failed.
+  const capping: Hook = (_schema, document, { request }) => {
+    if (request?.ws && cap.isExceededBy(document)) throw cap.error();
+  };
+  let isFound = false;
+  app.addHook('onRoute', function ({ url, routePath, wsHandler }) {
+    if (isFound || wsHandler === undefined || routePath !== path) return;
+    isFound = true;
+    this.graphql.addHook('preValidation', capping);
+    this.graphql.addHook('preSubscriptionExecution', capping);
+    this.websocketServer.on('connection', (socket, request) => {
+      const documents = documentsOf(request, url);
+      if (documents !== undefined) screenMessages(socket, documents);
+    });
+  });
+}

@@ -1,0 +1,43 @@
+import type { HttpRequest } from '../../core/http.js';
+import { linkingRequest } from '../../graphql/context.js';
+import type { FieldCap } from '../../graphql/field-cap.js';
+import { errorMembersOf } from '../../graphql/refusal-error.js';
+import type { Connections } from '../../graphql/socket-documents.js';
+
+interface Server {
+  specifiedRules: readonly unknown[];
+}
+
+interface Params {
+  readonly query: unknown;
+  context: unknown;
+}
+
+interface Socket {
+  readonly upgradeReq: HttpRequest;
+  send(text: string, done: () => void): void;
+}
+
+export type OnOperation = (this: Server, message: { id: unknown }, params: Params, socket: Socket) => unknown;
+
+/** Counts and caps the documents on Apollo's subscriptions-transport-ws, and links each context to its request. */
+export const countingOperations = (
+  own: OnOperation | undefined,
+  cap: FieldCap,
+  connections: Connections,
+): OnOperation =>
+  async function (message, params, socket) {
+    // Its `validationRules` option would replace the standard rules, which only the server has.
+    if (!this.specifiedRules.includes(cap.rule)) this.specifiedRules = [...this.specifiedRules, cap.rule];
+    const documents = connections.of(socket.upgradeReq);
+    const refusal = await documents.receive(params.query);
+    if (refusal !== undefined) {
+      // The server sends more than the message only of a list of errors, and then leaves the operation open.
+      setImmediate(() => socket.send(JSON.stringify({ type: 'complete', id: message.id }), () => undefined));
+      throw Object.assign(new Error(), { errors: [errorMembersOf(refusal)] });
+    }
+    const answer = own ? await documents.during(() => own.call(this, message, params, socket)) : params;
+    if (typeof answer !== 'object' || answer === null) return answer;
+    const context = await linkingRequest(() => (answer as Params).context)(socket.upgradeReq);
+    return Object.assign(answer, { context });
+  };

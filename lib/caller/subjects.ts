@@ -1,0 +1,79 @@
+import { addressSubject } from './address.js';
+import { digest } from '../core/digest.js';
+import { invalid, RateLimitConfigError } from '../core/validation.js';
+import type { CredentialSubjects } from '../limiter/credential-subjects.js';
+import type { Notices } from '../limiter/notices.js';
+import type { Policy, SubjectId } from '../policy/policy.js';
+import type { Route } from '../routes/route.js';
+import { Credentials } from './credential.js';
+import { textOf } from './identifier.js';
+import type { HttpRequest, Params } from '../core/http.js';
+
+const BEARER = /^\s*bearer\s+([^\s,]+)/i;
+
+const digestOf = (text: string | undefined): string | undefined => (text === undefined ? text : digest(text));
+
+/** Which bucket of a subject a route's requests go to. */
+export function partitionOf({ per }: Policy, { identity }: Route, params: Params | undefined): string {
+  if (per === 'subject') return '';
+  const names = per === 'url' ? Object.keys(params ?? {}).sort() : [];
+  // Express gives a wildcard's value as a list of segments, and Fastify as a text.
+  const values = names.map((name) => [params![name]].flat().join('/').toLowerCase().replace(/\/$/, ''));
+  return digest(JSON.stringify([identity, ...values]), 11);
+}
+
+/** Turns a request, or an identifier as people know it, into the subject that a store may see. */
+export class Subjects {
+  private readonly credentials: Credentials;
+
+  constructor(
+    private readonly settings: {
+      readonly credential?: (request: HttpRequest) => SubjectId;
+      readonly ipv6Prefix: number;
+    },
+    private readonly ofCredentials: CredentialSubjects,
+    notices: Notices,
+  ) {
+    this.credentials = new Credentials(settings.credential, notices);
+  }
+
+  /** Undefined if the request has no key for the policy. `address` is the subject of the caller's address. */
+  ofRequest(policy: Policy, request: HttpRequest, address: string): string | undefined {
+    const { by, key, name } = policy;
+    if (by === 'ip') return address;
+    if (by === 'token') {
+      const id = this.credentials.idOf(request);
+      if (id !== undefined) return this.ofCredentials.ofId(id);
+      const standIn = this.credentials.standInFor(request, address);
+      return standIn === undefined ? undefined : this.ofCredentials.ofStandIn(standIn);
+    }
+    if (by === 'bearer') return digestOf(BEARER.exec(request.headers.authorization ?? '')?.[1]);
+    const text = textOf(key!(request, { address }), `The key of policy '${name}'`);
+    // An object where a key was expected is no key of anyone's.
+    return text === null ? this.ofAddress(address) : digestOf(text);
+  }
+
+  /** The subject as the app knows it, for a listener of events. */
+  idOf({ by, key, name }: Policy, request: HttpRequest, address: string): string | undefined {
+    if (by === 'ip') return address;
+    return (
+      (by === 'token' ? this.credentials.idOf(request) : textOf(key?.(request, { address }), name)) ??
+      undefined
+    );
+  }
+
+  /** Stands in for a key that could not be read, so that the request counts and strangers stay apart. */
+  ofAddress(address: string): string {
+    return this.ofCredentials.ofStandIn(`address ${address}`);
+  }
+
+  ofPlain(policy: Policy, subject: SubjectId): string {
+    const text = textOf(subject, 'A subject');
+    if (!text) throw invalid(`The subject for policy '${policy.name}'`, 'a text or a number', subject);
+    if (policy.by === 'bearer') return digest(BEARER.exec(text)?.[1] ?? text);
+    if (policy.by !== 'ip') return policy.by === 'token' ? this.ofCredentials.ofId(text) : digest(text);
+    const address = addressSubject(text, this.settings.ipv6Prefix);
+    if (address !== undefined) return address;
+    throw new RateLimitConfigError(`The subject for policy '${policy.name}' must be an IP address.`);
+  }
+}

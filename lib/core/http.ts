@@ -1,0 +1,44 @@
+import { IncomingMessage, ServerResponse, type IncomingHttpHeaders } from 'node:http';
+import type { Socket } from 'node:net';
+
+/** The adapter's request. It is untyped so that a function may declare the type it expects. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any
+export type AnyRequest = any;
+
+export type Params = Readonly<Record<string, unknown>>;
+
+/** What the limiter uses of any adapter's request. */
+export interface HttpRequest {
+  readonly method: string;
+  readonly url: string;
+  readonly headers: IncomingHttpHeaders;
+  readonly socket: Socket;
+  readonly ip?: string;
+  readonly params?: Params;
+  /** Node's request, where the adapter's is another object. */
+  readonly raw?: IncomingMessage;
+}
+
+/** What the limiter uses of any adapter's response. */
+export interface HttpResponse {
+  getHeader(name: string): number | string | string[] | undefined;
+  /** Node's response, where the adapter's is another object. */
+  readonly raw?: ServerResponse;
+}
+
+export type Next = (error?: unknown) => void;
+
+export type Middleware = (request: HttpRequest, response: HttpResponse, next: Next) => unknown;
+
+// Each request of Express's has a shape of its own, on which V8 is slow to find a member, or that there is none.
+export const rawRequestOf = (request: HttpRequest): IncomingMessage =>
+  request instanceof IncomingMessage ? request : (request.raw ?? (request as unknown as IncomingMessage));
+
+export const rawOf = (response: HttpResponse): ServerResponse =>
+  response instanceof ServerResponse
+    ? (response as ServerResponse)
+    : (response.raw ?? (response as unknown as ServerResponse));
+
+export const isRequest = (value: unknown): value is HttpRequest =>
+  value instanceof IncomingMessage ||
+  Boolean((value as HttpRequest | undefined)?.headers && (value as HttpRequest).socket);

@@ -1,0 +1,16 @@
+import type { AnyRequest } from '../core/http.js';
+import { readWhole, type Whole } from '../core/validation.js';
+
+/** A whole number, or a function that works it out for each request. */
+export type AmountOption = Whole | ((request: AnyRequest) => Whole | Promise<Whole>);
+
+export type Amount = number | Exclude<AmountOption, Whole>;
+
+/** Checks a fixed amount now; what a function returns is checked on each request. */
+export const readAmountOption = (
+  value: AmountOption,
+  name: string,
+  read: (value: unknown, name: string) => number,
+): Amount => (typeof value === 'function' ? value : read(value, name));
+
+export const readBurst = (value: unknown, name: string): number => readWhole(value, name, 1);

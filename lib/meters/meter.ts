@@ -1,0 +1,68 @@
+import type { Whole } from '../core/validation.js';
+import type { Amount, AmountOption } from './amount.js';
+import type { Meter } from './hit.js';
+import type { Calendar, PeriodOptions, PeriodUnit } from './quota/calendar.js';
+
+/** The options of a policy that choose its meter. */
+export interface MeterOptions {
+  /** Default: one minute. */
+  windowMs?: Whole;
+  /** Makes it a token bucket, which refills `limit` units in each window and holds this many. */
+  burst?: AmountOption;
+  /** Makes it a quota of `limit` units for each calendar period, in place of a window. */
+  period?: (PeriodUnit & { every?: undefined }) | PeriodOptions;
+  /** Makes `limit` the most that may be under way at once, over all processes. */
+  concurrent?: boolean;
+}
+
+/** How a policy counts. */
+export interface Metering {
+  /** As in `Budget`. `meterOf` gives its rules. */
+  readonly meter?: Meter | undefined;
+  /** For a quota, the longest that its period can be. */
+  readonly windowMs: number;
+  readonly burst?: Amount | undefined;
+  readonly calendar?: Calendar | undefined;
+}
+
+/** The figures by which one hit was decided. */
+export interface Terms {
+  readonly limit: number;
+  /** For a quota, the length of the present period. */
+  readonly windowMs: number;
+  readonly burst?: number | undefined;
+  readonly period?: PeriodUnit | undefined;
+}
+
+export type Language = 'en' | 'pt';
+
+/** How a policy is listed in the table of routes and in OpenAPI. */
+export interface Listing {
+  /** Such as `per 60 s`. */
+  readonly span: string;
+  readonly notes: readonly string[];
+  /** Its members in `x-rate-limits`. */
+  readonly entry: object;
+}
+
+export type MeterName = Meter | 'window';
+
+/** All that the limiter knows of a way to count, apart from how each store keeps the count. */
+export interface MeterRules {
+  readonly name: MeterName;
+  /** A hit is a slot: it counts while its work is under way, and time frees none. */
+  readonly isSlot: boolean;
+  /** A count lasts a whole period, so it is made up for after an outage and is the last to be evicted. */
+  readonly isLasting: boolean;
+  /** Undefined if the options do not choose this meter. `at` names them in errors. */
+  read(options: MeterOptions, at: string): Metering | undefined;
+  list(metering: Metering): Listing;
+  /** What follows the limit in a sentence, such as `per minute`. */
+  span(terms: Terms, language: Language): string;
+  /** What a refusal's body says of the terms besides the limit per minute. */
+  details(terms: Terms): object;
+  /** The time in which a budget that was spent at once is whole again; undefined if time frees nothing. */
+  refillMs(terms: Terms): number | undefined;
+  /** The wait of a caller who has just spent the whole budget at once. */
+  waitWhenSpentMs(terms: Terms): number;
+}

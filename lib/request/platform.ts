@@ -1,0 +1,58 @@
+import { rawOf, rawRequestOf, type HttpRequest, type Middleware, type Params } from '../core/http.js';
+
+/** What the limiter uses of Nest's HTTP adapter. */
+export interface Adapter {
+  getType(): string;
+  getInstance(): unknown;
+  use(...args: unknown[]): unknown;
+}
+
+/** All that differs between Nest's adapters. */
+export interface Platform {
+  /** Whether the router comes after the app's middleware, which can then send a request elsewhere. */
+  readonly routesLast: boolean;
+  /** Whether the app may answer on Node's response, past the adapter's own. */
+  readonly writesRaw: boolean;
+  /** Whether the framework replaces the prototype of each request. */
+  readonly setsPrototypes?: boolean;
+  /** Runs `gate` ahead of the app's middleware. */
+  mount(gate: Middleware): void;
+  /** Runs `step` for each request that nothing has answered, where Nest's not-found handler does not see all. */
+  mountLast(step: Middleware): void;
+  /** What decides the route beside the method: the path that was asked for, or the one that the router has matched. */
+  pathOf(request: HttpRequest): string | undefined;
+  /** Offers the paths that the adapter's router matches for the request, in its order, until one is accepted. */
+  match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void;
+  /** The declared path of the route that is running. */
+  currentPath(request: HttpRequest): string | undefined;
+  /** The framework's `request.ip`, for a request of Node's that the framework has not seen. */
+  addressOf(request: Pick<HttpRequest, 'headers' | 'socket'>): string | undefined;
+  /** The app's CORS middleware for the request, where that comes after the gate. */
+  cors(request: HttpRequest): Middleware[];
+}
+
+/** The function that the `cors` package makes, which `enableCors()` mounts too. */
+export const isCors = (value: unknown): value is Middleware =>
+  typeof value === 'function' && value.name === 'corsMiddleware';
+
+/** Lets middleware, which is written for Node's request and response, take the adapter's. */
+export const onRaw =
+  (middleware: Middleware): Middleware =>
+  (request, response, next) =>
+    middleware(rawRequestOf(request) as HttpRequest, rawOf(response), next);
+
+/** A request of Express or of the Node adapter, which copies its members. */
+export interface RoutedRequest extends HttpRequest {
+  readonly path: string;
+  readonly baseUrl?: string;
+  readonly route?: { readonly path: unknown };
+}
+
+export function runningPath(request: HttpRequest): string | undefined {
+  const path = (request as RoutedRequest).route?.path;
+  return typeof path === 'string' ? path : undefined;
+}
+
+/** Calls the `ip` getter of a kind of request on an object that has only the `members` which that reads. */
+export const ipBy = (prototype: object, members: object): string | undefined =>
+  (Object.create(prototype, Object.getOwnPropertyDescriptors(members)) as HttpRequest).ip;

@@ -1,0 +1,99 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import type { HeaderValues } from '../contracts/contract.js';
+import { rawOf, type HttpRequest, type HttpResponse } from '../core/http.js';
+
+/** A response that wraps Node's and keeps a list of headers of its own, as Fastify's does. */
+interface Reply extends HttpResponse {
+  header(name: string, value: string): Reply;
+  removeHeader(name: string): unknown;
+  getHeaders(): OutgoingHttpHeaders;
+  code(status: number): Reply;
+  send(body: string): unknown;
+  hijack(): unknown;
+}
+
+/** The most of a refused request's body that is read and dropped, to keep its connection. */
+const MAX_DRAIN_BYTES = 65_536;
+/** How long the sender of a larger body has to read the refusal. Closing at once would reset the connection. */
+const LINGER_MS = 2000;
+
+const JSON_TYPE = 'application/json; charset=utf-8';
+const MAX_NAMES = 64;
+const lowerCased = new Map<string, string>();
+
+/** Fastify lower-cases each name, and a name that is a new string each time is slow to store. */
+function lowerCase(name: string): string {
+  let lower = lowerCased.get(name);
+  if (lower === undefined) {
+    lower = name.toLowerCase();
+    if (lowerCased.size < MAX_NAMES) lowerCased.set(name, lower);
+  }
+  return lower;
+}
+
+/** A reply sends its own list of headers faster than Node's, but not if something `writesRaw`, to Node's response. */
+export function setHeaders(response: HttpResponse, headers: HeaderValues, writesRaw = false): void {
+  const raw = rawOf(response);
+  if (raw === (response as object) || writesRaw)
+    for (const name in headers) raw.setHeader(name, headers[name]!);
+  else for (const name in headers) (response as Reply).header(lowerCase(name), headers[name]!);
+}
+
+/** `setHeaders` for the `X-RateLimit` pair, which most responses get. A loop over names takes as long as setting them. */
+export function setPair(response: HttpResponse, pair: HeaderValues, writesRaw: boolean): void {
+  const raw = rawOf(response);
+  const { 'X-RateLimit-Limit': limit, 'X-RateLimit-Remaining': remaining } = pair;
+  if (raw === (response as object) || writesRaw) {
+    raw.setHeader('X-RateLimit-Limit', limit!);
+    raw.setHeader('X-RateLimit-Remaining', remaining!);
+  } else (response as Reply).header('x-ratelimit-limit', limit!).header('x-ratelimit-remaining', remaining!);
+}
+
+export function removeHeader(response: HttpResponse, name: string): void {
+  (response as Reply).removeHeader(name);
+  response.raw?.removeHeader(name);
+}
+
+/** Lets a page on another origin read these headers, if the app's CORS set-up lets it read the response. */
+export function exposeHeaders(request: HttpRequest, response: HttpResponse, headers: HeaderValues): void {
+  if (request.headers.origin === undefined || !response.getHeader('Access-Control-Allow-Origin')) return;
+  if (rawOf(response).headersSent) return;
+  const exposed = String(response.getHeader('Access-Control-Expose-Headers') ?? '').split(/\s*,\s*/);
+  const names = new Set([...exposed, ...Object.keys(headers), 'Retry-After'].filter(Boolean));
+  setHeaders(response, { 'Access-Control-Expose-Headers': [...names].join(', ') });
+}
+
+function hasLongWayToGo({ req }: ReturnType<typeof rawOf>): boolean {
+  if (req?.complete !== false || req.httpVersionMajor !== 1) return false;
+  return (
+    req.headers['transfer-encoding'] !== undefined || Number(req.headers['content-length']) > MAX_DRAIN_BYTES
+  );
+}
+
+/**
+ * Answers with JSON, unless `headers`, which are on the response already, name another type. It does not wait for
+ * the rest of a large request.
+ */
+export function sendRefusal(
+  response: HttpResponse,
+  status: number,
+  headers: HeaderValues,
+  text: string,
+): void {
+  const raw = rawOf(response);
+  const type = headers['Content-Type'];
+  const contentType = type === undefined ? JSON_TYPE : type.includes(';') ? type : `${type}; charset=utf-8`;
+  const reply = raw === (response as object) ? undefined : (response as Reply);
+  const lingers = hasLongWayToGo(raw);
+  if (reply !== undefined && !lingers)
+    return void reply.code(status).header('content-type', contentType).send(text);
+
+  reply?.hijack();
+  reply?.header('content-type', contentType);
+  raw.setHeader('Content-Type', contentType).setHeader('Content-Length', Buffer.byteLength(text));
+  if (!lingers) return void raw.writeHead(status).end(text);
+  // Node drains the request as soon as the response ends, so the whole of it is sent and the end put off.
+  raw.writeHead(status, { ...reply?.getHeaders(), connection: 'close' }).flushHeaders();
+  raw.write(text);
+  raw.setTimeout(LINGER_MS, () => raw.end());
+}
