@@ -1,7 +1,7 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { ApplicationConfig } from '@nestjs/core';
-import type { OpenAPIObject } from '@nestjs/swagger';
 import { Engine } from '../nest/engine.js';
+import type { OpenAPIObject } from './open-api.js';
 import { describeOperation, SCHEMA_NAME, type Operation } from './operation.js';
 import { routeFinder } from './route-finder.js';
 
@@ -13,16 +13,16 @@ const isOperation = (member: unknown): member is Operation =>
  * A copy of `document` in which each limited operation has its 429 and 503, the contract's headers
  * and the limits that apply. Exempt operations stay as they are.
  */
-export function withRateLimits(
+export function withRateLimits<Document extends { paths: object }>(
   app: Pick<INestApplicationContext, 'get'>,
-  document: OpenAPIObject,
-): OpenAPIObject {
+  document: Document,
+): Document {
   const { table, settings } = app.get(Engine, { strict: false });
   const find = routeFinder(table.routes, app.get(ApplicationConfig, { strict: false }).getGlobalPrefix());
   // Through JSON, so that operations which shared an object no longer do.
-  const result = JSON.parse(JSON.stringify(document)) as OpenAPIObject;
+  const result = JSON.parse(JSON.stringify(document)) as Document & OpenAPIObject;
 
-  for (const [path, item] of Object.entries(result.paths)) {
+  for (const [path, item] of Object.entries<object>(result.paths)) {
     for (const [method, operation] of Object.entries(item)) {
       if (!isOperation(operation)) continue;
       const route = find(method.toUpperCase(), path, operation.operationId);

@@ -1,4 +1,4 @@
-import type { OpenAPIObject } from '@nestjs/swagger';
+import type { OpenAPIObject } from './open-api.js';
 import type { Contract } from '../contracts/contract.js';
 import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
 import { toDecision, type Decision } from '../limiter/decision.js';
