@@ -22,7 +22,8 @@ const nest11 = `^((?:${Object.keys(devDependencies).join('|')})(?:/.*)?)$`;
 /** The suites that need a program besides Redis, install packages, or wait out faults in real time. */
 const SLOW = [
   'faults/',
-  'package/(install|docs)',
+  'oldest/',
+  'package/(install|peers|docs)',
   'client/runtimes',
   'sample-app/(prometheus|openapi|npm-scripts|paid)',
 ].map((path) => `/test/${path}`);

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # scripts/test.sh         the quick suites, which need only Node and redis-server
-# scripts/test.sh --all   also lint, types, the slow suites and Nest 11; it installs the programs that those need
+# scripts/test.sh --all   also lint, types, the slow suites, Nest 11 and the oldest versions that the package allows;
+#                         it installs the programs that those need
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -34,10 +35,12 @@ case "$*" in
   # Debian and Ubuntu put nginx and nutcracker here, outside an ordinary user's PATH.
   export PATH="$PATH:/usr/sbin"
   install_programs redis-server:redis-server nutcracker:nutcracker openssl:openssl faketime:faketime \
-    nginx:nginx promtool:prometheus chromium:chromium
+    nginx:nginx promtool:prometheus chromium:chromium luacheck:lua-check
   npm ci
   npm ci --prefix test/nest11
+  npm ci --prefix test/oldest
   npm run lint
+  luacheck lib
   npm run typecheck
   npm test
   ;;
