@@ -10,3 +10,12 @@ export async function runScript(url, input, flags = [], env = {}) {
       .stdout,
   );
 }
+
+/** Runs a command in `cwd` and returns its output, which is also in the error if it fails. */
+export async function run(cwd, command, ...args) {
+  try {
+    return (await promisify(execFile)(command, args, { cwd })).stdout;
+  } catch (error) {
+    throw new Error(`${error.message}\n${error.stdout}`, { cause: error });
+  }
+}
