@@ -1,9 +1,8 @@
-import { execFile } from 'node:child_process';
 import { cpSync, existsSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { promisify } from 'node:util';
-import { afterAll, beforeAll, expect, test } from '@jest/globals';
+import { afterAll, beforeAll, describe, expect, test } from '@jest/globals';
+import { run } from '../support/child.js';
 import { codeBlocks, ROOT } from '../support/docs.js';
 
 const SLOW_MS = 600_000;
@@ -11,14 +10,6 @@ const temp = mkdtempSync(join(tmpdir(), 'rate-limit-package-'));
 const checkout = join(temp, 'checkout');
 const tarball = join(temp, 'package.tgz');
 const bin = (name) => join(ROOT, 'node_modules/.bin', name);
-
-async function run(cwd, command, ...args) {
-  try {
-    return (await promisify(execFile)(command, args, { cwd })).stdout;
-  } catch (error) {
-    throw new Error(`${error.message}\n${error.stdout}`, { cause: error });
-  }
-}
 
 // Packing rebuilds dist/, which other tests are running from, so it is done in a copy.
 beforeAll(async () => {
@@ -116,3 +107,26 @@ test.each([
   },
   SLOW_MS,
 );
+
+describe('on Nest 10, installed by force', () => {
+  let message;
+
+  beforeAll(async () => {
+    const app = join(temp, 'nest-10');
+    mkdirSync(app);
+    writeFileSync(join(app, 'package.json'), JSON.stringify({ type: 'module' }));
+    cpSync(join(ROOT, 'test/package/consumer/start.js'), join(app, 'start.js'));
+    const nestPackages = ['common', 'core', 'platform-express'].map((name) => `@nestjs/${name}@10`);
+    const flags = ['--force', '--ignore-scripts', '--prefer-offline'];
+    await run(app, 'npm', 'install', ...flags, ...nestPackages, 'reflect-metadata', 'rxjs', tarball);
+    message = JSON.parse(await run(app, process.execPath, 'start.js'));
+  }, SLOW_MS);
+
+  test('the start stops', () => {
+    expect(message).toEqual(expect.any(String));
+  });
+
+  test.failing('the error names the versions that work', () => {
+    for (const word of [/Nest/, /11/, /12/]) expect(message).toMatch(word);
+  });
+});
