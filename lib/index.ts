@@ -8,6 +8,7 @@ export { days, hours, minutes, seconds } from './core/durations.js';
 export { RateLimitConfigError } from './core/validation.js';
 export type { Decision, OutageReason } from './limiter/decision.js';
 export type { RateLimitEvent } from './limiter/events.js';
+export type { BucketOptions, BudgetOptions, ConsumeOptions } from './limiter/named-hits.js';
 export {
   StoreUnavailableError,
   type Override,
@@ -18,7 +19,6 @@ export {
 export type { Enforcement } from './limiter/switches.js';
 export type { Budget, Hit, Meter, Outcome, Period, Stage } from './meters/hit.js';
 export type { PeriodOptions } from './meters/quota/calendar.js';
-export type { BucketOptions, BudgetOptions, ConsumeOptions } from './named-hits.js';
 export { IpThrottleGuard } from './nest/ip-throttle.guard.js';
 export type { RateLimitOptions } from './nest/options.js';
 export { RateLimitExceptionFilter } from './nest/rate-limit-exception.filter.js';
@@ -42,7 +42,7 @@ export { loginPolicies, type LoginPoliciesOptions } from './policy/login.js';
 export type { OnStoreFailure, PolicyOptions, SubjectId } from './policy/policy.js';
 export type { RouteOptions, RoutePattern } from './policy/route-pattern.js';
 export type { Usage } from './request/usage.js';
-export type { OwnBudgets } from './routes/rules.js';
+export type { OwnBudgets } from './routes/places.js';
 export { memoryStore, type MemoryStoreOptions } from './stores/memory/memory-store.js';
 export { redisStore, type RedisStoreOptions } from './stores/redis/redis-store.js';
 export type { RedisClient } from './stores/redis/source.js';

@@ -1,55 +1,75 @@
-import { RateLimitConfigError } from '../core/validation.js';
-import type { ClientAddress } from './client-address.js';
 import type { HttpRequest } from '../core/http.js';
+import { atOnce } from '../core/maybe-promise.js';
+import type { ClientAddress } from './client-address.js';
 
-export interface CallerHost {
-  readonly settings: { readonly skip?: (request: HttpRequest) => boolean };
-  readonly addresses: ClientAddress;
-}
-
-/** Where a call comes from, and whether it is exempt. Its methods throw what a function of the app's throws. */
+/** Where a call comes from, and whether it is exempt. `identify` and `askSkip` throw what a function of the app's throws. */
 export class Caller {
   /** The subject of the caller's address. */
   address = '';
   /** The address as it was reported; undefined if the app's function gave none, and the peer stands in. */
   reported: string | undefined = undefined;
-  /** Whether middleware has changed the address since the gate read it. */
-  hasMoved = false;
-  exempt = false;
-  private allowlisted = false;
+  isExempt = false;
+  /** Node forgets it when a stream of HTTP/2 is cancelled. */
+  private readonly peer: string | undefined;
+  private isAllowlisted = false;
   private forwardedFor: unknown = undefined;
 
-  constructor(private readonly host: CallerHost) {}
+  constructor(
+    readonly request: HttpRequest,
+    private readonly addresses: ClientAddress,
+    private readonly skip: ((request: HttpRequest) => boolean) | undefined,
+  ) {
+    this.peer = request.socket.remoteAddress;
+  }
+
+  /** Whether the address that it has now is likely to be the one that the guard will see. */
+  get isKnownAtGate(): boolean {
+    return this.reported !== undefined && !this.awaitsAddress;
+  }
 
   /** The gate asks, and the first guard asks afresh: middleware has run in between. */
-  identify(request: HttpRequest): void {
-    this.exempt = false;
-    if (this.address === '' || this.host.addresses.mayHaveChanged(request, this.forwardedFor))
-      this.locate(request);
-    this.exempt = this.allowlisted;
-    this.askSkip(request);
+  identify(): void {
+    this.isExempt = false;
+    if (this.address === '' || this.addresses.mayHaveChanged(this.request, this.forwardedFor)) this.locate();
+    this.isExempt = this.isAllowlisted;
+    this.askSkip();
   }
 
-  askSkip(request: HttpRequest): void {
-    const { skip } = this.host.settings;
-    if (this.exempt || skip === undefined) return;
-    const answer: unknown = skip(request);
-    if (!(answer instanceof Promise)) return void (this.exempt = Boolean(answer));
-    answer.catch(() => undefined);
-    throw new RateLimitConfigError('skip returned a promise. It must return true or false.');
+  askSkip(): void {
+    if (this.isExempt || this.skip === undefined) return;
+    this.isExempt = Boolean(atOnce(this.skip(this.request), 'skip', 'true or false'));
   }
 
-  private locate(request: HttpRequest): void {
-    const { addresses } = this.host;
-    const before = this.address;
+  /** Whether the gate may hold it to what its address has used up, even on a route that looks free. */
+  mayBeHeldAtGate(): boolean {
+    try {
+      if (this.address === '') this.identify();
+    } catch {
+      // The function reads what middleware has yet to set, and the peer stands in.
+    }
+    return !this.isExempt && !this.awaitsAddress;
+  }
+
+  /** Whether it has come through a proxy whose callers get their addresses from middleware. */
+  private get awaitsAddress(): boolean {
+    return this.isPeer && this.addresses.isProxyToMiddleware(this.peer);
+  }
+
+  private get isPeer(): boolean {
+    return !this.reported || this.reported === this.peer;
+  }
+
+  private locate(): void {
+    const { addresses, request, address: before, isPeer: wasPeer } = this;
+    const hasLostPeer = this.peer !== undefined && request.socket.remoteAddress === undefined;
     this.forwardedFor = request.headers['x-forwarded-for'];
     try {
-      this.reported = addresses.of(request);
+      const reported = addresses.of(request, this.peer);
+      if (reported || !hasLostPeer) this.reported = reported;
     } finally {
-      this.address = addresses.subjectOf(this.reported, request);
+      this.address = addresses.subjectOf(this.reported, this.peer);
     }
-    this.hasMoved ||= before !== '' && before !== this.address;
-    if (this.hasMoved) addresses.changed();
-    this.allowlisted = addresses.isAllowlisted(this.reported, request);
+    if (before !== '' && before !== this.address) addresses.moved(wasPeer ? (this.peer ?? '') : undefined);
+    this.isAllowlisted = addresses.isAllowlisted(this.reported, request);
   }
 }

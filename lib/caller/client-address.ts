@@ -1,12 +1,11 @@
 import type { Socket } from 'node:net';
-import { addressSubject, isPublicAddress } from './address.js';
-import { behindProxies, countingHops, type IsProxy } from './proxies.js';
-import { hostingOf } from './hosting.js';
-import { forwardedBy } from './proxy-watch.js';
-import type { Notices } from '../limiter/notices.js';
-import { textOf } from './identifier.js';
 import type { HttpRequest } from '../core/http.js';
-import type { Platform } from '../request/platform.js';
+import type { Notices } from '../core/log.js';
+import { addressSubject, isPublicAddress } from './address.js';
+import { forwardedBy } from './forwarded-by.js';
+import { hostingOf } from './hosting.js';
+import { textOf } from './identifier.js';
+import { behindProxies, countingHops, type IsProxy } from './proxies.js';
 
 export interface AddressSettings {
   readonly clientAddress?: (request: HttpRequest) => string | undefined;
@@ -19,6 +18,11 @@ const FIX =
   'Set the proxies option of RateLimitModule to the number of proxies in front of the app, such as proxies: 1, ' +
   "or to their addresses. It takes the place of Express's 'trust proxy' and Fastify's trustProxy.";
 
+/** The framework's `request.ip`, for a request of Node's that the framework has not seen. */
+export type AddressOf = (request: Pick<HttpRequest, 'headers' | 'socket'>) => string | undefined;
+
+const MAX_PROXIES_TO_MIDDLEWARE = 1000;
+
 const LAST_HOP = countingHops(1);
 
 /** A chain of strangers (documentation addresses), longer than any real chain of proxies. */
@@ -27,49 +31,31 @@ const STRANGERS = Array.from({ length: 24 }, (_, hop) => `198.51.100.${hop + 1}`
 const forwardedForOf = ({ headers }: HttpRequest): string | undefined =>
   headers['x-forwarded-for'] as string | undefined;
 
-/** How the framework's `request.ip` works, as the app has set it up. */
-interface Habits {
-  readonly trustsEveryHop: boolean;
-  /** An app may replace it with a getter that reads a header of its own. */
-  readonly readsOtherHeaders: boolean;
-}
-
 /** Fastify does not show its setting, so each framework is asked what it makes of a chain of strangers. */
-function habitsOf(platform: Platform): Habits {
-  let readsOtherHeaders = false;
-  const get = (_headers: object, name: PropertyKey): string | undefined =>
-    name === 'x-forwarded-for' ? STRANGERS.join() : void (readsOtherHeaders = true);
-  const address = platform.addressOf({
-    headers: new Proxy({}, { get }),
-    socket: { remoteAddress: STRANGERS.at(-1) } as Socket,
-  });
-  return { trustsEveryHop: address === STRANGERS[0], readsOtherHeaders };
+function trustsEveryHop(addressOf: AddressOf): boolean {
+  const socket = { remoteAddress: STRANGERS.at(-1) } as Socket;
+  return addressOf({ headers: { 'x-forwarded-for': STRANGERS.join() }, socket }) === STRANGERS[0];
 }
 
 /** Finds the caller's address, and never lets a caller choose it. */
 export class ClientAddress {
-  /** Set once middleware has been seen to change an address, which the gate then cannot know. */
-  isLate = false;
   private readonly hosting = hostingOf(process.env);
-  /** The connections of believed proxies. To ask the framework about one again costs as much as all the counting. */
-  private readonly fromProxies = new WeakSet<Socket>();
-  private known: Habits | undefined;
+  /** The peers whose requests middleware has given other addresses. */
+  private readonly proxiesToMiddleware = new Set<string>();
+  private believesEveryHop: boolean | undefined;
 
   constructor(
     private readonly settings: AddressSettings,
-    private readonly host: { readonly platform: Platform; readonly notices: Notices },
+    private readonly addressOf: AddressOf,
+    private readonly notices: Notices,
   ) {}
 
   /** The address as it was reported, which may be any text. Undefined if the app's function gives none. */
-  of(request: HttpRequest): string | undefined {
+  of(request: HttpRequest, peer: string | undefined): string | undefined {
     const { clientAddress, isProxy } = this.settings;
     if (clientAddress !== undefined) return textOf(clientAddress(request), 'clientAddress') ?? undefined;
-    const { socket } = request;
-    const forwardedFor = forwardedForOf(request);
-    if (isProxy !== undefined) return behindProxies(socket.remoteAddress, forwardedFor, isProxy) ?? '';
-    const namesOne = !!forwardedFor && !forwardedFor.includes(',');
-    if (namesOne && this.fromProxies.has(socket) && !Object.hasOwn(request, 'ip')) return forwardedFor;
-    return this.byFramework(request) ?? '';
+    if (isProxy !== undefined) return behindProxies(peer, forwardedForOf(request), isProxy) ?? '';
+    return this.byFramework(request, peer) ?? '';
   }
 
   /** A request that an allowlisted address only passes on is not that address's own. */
@@ -77,7 +63,7 @@ export class ClientAddress {
     if (!this.settings.isAllowlisted?.(address ?? request.socket.remoteAddress ?? '')) return false;
     const forwarded = forwardedBy(address, request);
     if (forwarded === undefined) return true;
-    this.host.notices.warn(
+    this.notices.warn(
       'The allowlist covers an address that forwards the requests of others, and those are not exempt. ' +
         `If it is your proxy, set ${forwarded.setting} in the options of RateLimitModule.`,
       'allowlisted proxy',
@@ -86,13 +72,9 @@ export class ClientAddress {
   }
 
   /** What is no address must not be a new bucket: it counts against the peer that sent it. */
-  subjectOf(address: string | undefined, { socket }: HttpRequest): string {
+  subjectOf(address: string | undefined, peer: string | undefined): string {
     const { ipv6Prefix } = this.settings;
-    return (
-      addressSubject(address ?? '', ipv6Prefix) ??
-      addressSubject(socket.remoteAddress ?? '', ipv6Prefix) ??
-      'unknown'
-    );
+    return addressSubject(address ?? '', ipv6Prefix) ?? addressSubject(peer ?? '', ipv6Prefix) ?? 'unknown';
   }
 
   /** Whether `of` may now answer otherwise than it did when the request had that `X-Forwarded-For`. */
@@ -104,37 +86,39 @@ export class ClientAddress {
     );
   }
 
-  changed(): void {
-    this.isLate = true;
-    this.host.notices.warn(
-      "Middleware sets the caller's address, so the gate cannot know it and leaves every request to the guard. " +
+  isProxyToMiddleware(peer: string | undefined): boolean {
+    return this.proxiesToMiddleware.has(peer ?? '');
+  }
+
+  /** Middleware has changed a request's address. If that was its `peer`'s, the peer is a proxy and not a caller. */
+  moved(peer: string | undefined): void {
+    const proxies = this.proxiesToMiddleware;
+    if (peer !== undefined) proxies.add(peer);
+    if (proxies.size > MAX_PROXIES_TO_MIDDLEWARE) proxies.delete(proxies.values().next().value!);
+    this.notices.warn(
+      "Middleware sets the caller's address, so the gate cannot know it, and the guard corrects what it charged. " +
         "To limit requests before authentication that is middleware, set gate: 'manual' and mount " +
         'RateLimitMiddleware right behind the middleware that sets the address.',
     );
   }
 
   /** What the framework's setting makes of the request; where that believes nobody or anybody, the platform's rule. */
-  private byFramework(request: HttpRequest): string | undefined {
+  private byFramework(request: HttpRequest, peer: string | undefined): string | undefined {
     const { headers } = request;
     const { hosting } = this;
     const forwardedFor = forwardedForOf(request);
-    const chosen = 'ip' in request ? request.ip : this.host.platform.addressOf(request);
+    const chosen = 'ip' in request ? request.ip : this.addressOf(request);
     const vouched = hosting?.header && (headers[hosting.header] as string | undefined);
     if ((forwardedFor ?? vouched ?? headers.forwarded ?? headers['x-real-ip']) === undefined) return chosen;
 
-    const peer = request.socket.remoteAddress;
-    const believesAll = forwardedFor !== undefined && this.habits.trustsEveryHop;
-    if (Object.hasOwn(request, 'ip')) return chosen;
-    if (chosen !== peer && !believesAll) {
-      if (forwardedFor && chosen === forwardedFor && 'ip' in request && !this.habits.readsOtherHeaders)
-        this.fromProxies.add(request.socket);
-      return chosen;
-    }
+    const believesAll =
+      forwardedFor !== undefined && (this.believesEveryHop ??= trustsEveryHop(this.addressOf));
+    if (Object.hasOwn(request, 'ip') || (chosen !== peer && !believesAll)) return chosen;
     if (hosting !== undefined && !isPublicAddress(peer ?? '')) {
       return vouched || behindProxies(peer, forwardedFor, countingHops(hosting.hops));
     }
     if (believesAll) {
-      this.host.notices.warn(
+      this.notices.warn(
         'The app trusts every proxy hop, so a caller could choose its own address. The limiter believes ' +
           `only the last X-Forwarded-For entry, and only from a peer on a private network. ${FIX}`,
       );
@@ -142,14 +126,10 @@ export class ClientAddress {
     }
     // A trusted proxy that forwards a request from its own machine names itself.
     if (forwardedFor?.split(',').every((hop) => hop.trim() === peer)) return peer;
-    this.host.notices.warn(
+    this.notices.warn(
       'A request came with a forwarded address from a peer that the app has not named as a proxy. ' +
         `If the app runs behind one, all callers share that proxy's budget. ${FIX}`,
     );
     return peer;
-  }
-
-  private get habits(): Habits {
-    return (this.known ??= habitsOf(this.host.platform));
   }
 }

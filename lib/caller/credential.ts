@@ -1,8 +1,8 @@
+import type { HttpRequest } from '../core/http.js';
+import type { Notices } from '../core/log.js';
 import { RateLimitConfigError } from '../core/validation.js';
-import type { Notices } from '../limiter/notices.js';
 import type { SubjectId } from '../policy/policy.js';
 import { textOf } from './identifier.js';
-import type { HttpRequest } from '../core/http.js';
 
 type Members = Readonly<Record<string, unknown>>;
 
@@ -62,10 +62,11 @@ export class Credentials {
     const found = this.option === undefined ? userIn(request) : undefined;
     if (found === undefined) {
       if (authorization === undefined) return undefined;
-      return void this.notices.warn(
+      this.notices.warn(
         'A request with an Authorization header passed every guard without a credential, so no token limit ' +
           'applied to it. Have authentication set request.user, or set the credential option.',
       );
+      return undefined;
     }
     this.notices.warn(unknownShape(...found), 'unknown shape');
     // The scheme's letter case and the spaces are the caller's to choose.

@@ -1,4 +1,4 @@
-import { RateLimitConfigError } from '../core/validation.js';
+import { atOnce } from '../core/maybe-promise.js';
 
 /** An identifier as text: undefined if there is none, and null if it is an object with no text of its own. */
 export function textOf(id: unknown, source: string): string | null | undefined {
@@ -6,10 +6,7 @@ export function textOf(id: unknown, source: string): string | null | undefined {
   if (id === undefined || id === null) return undefined;
   // Such as the `sub` method of a `request.user` that is a string.
   if (typeof id === 'function') return null;
-  if (id instanceof Promise) {
-    id.catch(() => undefined);
-    throw new RateLimitConfigError(`${source} returned a promise. It must return the identifier itself.`);
-  }
+  if (id instanceof Promise) void atOnce(id, source, 'the identifier itself');
   try {
     const text = (id as { toString(): string }).toString();
     return text.startsWith('[object ') ? null : text;

@@ -1,13 +1,12 @@
-import { addressSubject } from './address.js';
 import { digest } from '../core/digest.js';
+import type { HttpRequest, Params } from '../core/http.js';
+import type { Notices } from '../core/log.js';
 import { invalid, RateLimitConfigError } from '../core/validation.js';
-import type { CredentialSubjects } from '../limiter/credential-subjects.js';
-import type { Notices } from '../limiter/notices.js';
 import type { Policy, SubjectId } from '../policy/policy.js';
 import type { Route } from '../routes/route.js';
+import { addressSubject } from './address.js';
 import { Credentials } from './credential.js';
 import { textOf } from './identifier.js';
-import type { HttpRequest, Params } from '../core/http.js';
 
 const BEARER = /^\s*bearer\s+([^\s,]+)/i;
 
@@ -31,7 +30,6 @@ export class Subjects {
       readonly credential?: (request: HttpRequest) => SubjectId;
       readonly ipv6Prefix: number;
     },
-    private readonly ofCredentials: CredentialSubjects,
     notices: Notices,
   ) {
     this.credentials = new Credentials(settings.credential, notices);
@@ -41,12 +39,8 @@ export class Subjects {
   ofRequest(policy: Policy, request: HttpRequest, address: string): string | undefined {
     const { by, key, name } = policy;
     if (by === 'ip') return address;
-    if (by === 'token') {
-      const id = this.credentials.idOf(request);
-      if (id !== undefined) return this.ofCredentials.ofId(id);
-      const standIn = this.credentials.standInFor(request, address);
-      return standIn === undefined ? undefined : this.ofCredentials.ofStandIn(standIn);
-    }
+    if (by === 'token')
+      return digestOf(this.credentials.idOf(request) ?? this.credentials.standInFor(request, address));
     if (by === 'bearer') return digestOf(BEARER.exec(request.headers.authorization ?? '')?.[1]);
     const text = textOf(key!(request, { address }), `The key of policy '${name}'`);
     // An object where a key was expected is no key of anyone's.
@@ -64,14 +58,14 @@ export class Subjects {
 
   /** Stands in for a key that could not be read, so that the request counts and strangers stay apart. */
   ofAddress(address: string): string {
-    return this.ofCredentials.ofStandIn(`address ${address}`);
+    return digest(`address ${address}`);
   }
 
   ofPlain(policy: Policy, subject: SubjectId): string {
     const text = textOf(subject, 'A subject');
     if (!text) throw invalid(`The subject for policy '${policy.name}'`, 'a text or a number', subject);
     if (policy.by === 'bearer') return digest(BEARER.exec(text)?.[1] ?? text);
-    if (policy.by !== 'ip') return policy.by === 'token' ? this.ofCredentials.ofId(text) : digest(text);
+    if (policy.by !== 'ip') return digest(text);
     const address = addressSubject(text, this.settings.ipv6Prefix);
     if (address !== undefined) return address;
     throw new RateLimitConfigError(`The subject for policy '${policy.name}' must be an IP address.`);

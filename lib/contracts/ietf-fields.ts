@@ -3,6 +3,7 @@ import { digest } from '../core/digest.js';
 import { quoteAll, RateLimitConfigError, readChoice, readFlag, readOptions } from '../core/validation.js';
 import type { Decision } from '../limiter/decision.js';
 import { sizeOf } from '../meters/hit.js';
+import { meterOf } from '../meters/meters.js';
 import type { Contract } from './contract.js';
 
 export interface IetfFieldsOptions {
@@ -25,14 +26,13 @@ export function withIetfFields(contract: Contract, options: IetfFieldsOptions = 
   const [available, window] = isDraft12 ? ['a', 'w'] : ['r', 't'];
 
   function itemsOf(decision: Decision): [policy: Item, state: Item] {
-    const { limit, burst, windowMs } = decision;
-    const size = sizeOf(limit, burst);
+    const size = sizeOf(decision.limit, decision.burst);
+    const refillMs = meterOf(decision).refillMs(decision);
     const policy = new Map<string, BareItem>().set('q', integer(size));
     const state = new Map<string, BareItem>().set(available, integer(decision.remaining));
-    if (decision.meter === 'concurrency') policy.set('qu', 'concurrent-requests');
+    if (refillMs === undefined) policy.set('qu', 'concurrent-requests');
     else {
-      // A bucket's quota is what it holds, and its window the time in which that refills.
-      policy.set('w', integer(wholeSeconds(size === limit ? windowMs : (windowMs * size) / limit)));
+      policy.set('w', integer(wholeSeconds(refillMs)));
       state.set(window, integer(wholeSeconds(decision.resetMs)));
     }
     if (hasPk) {

@@ -1,3 +1,4 @@
+import { atOnce } from '../core/maybe-promise.js';
 import { slowestViolated, type Decision, type OutageReason } from '../limiter/decision.js';
 import type { Contract, HeaderValues, Refusal } from './contract.js';
 
@@ -14,30 +15,10 @@ function retryAfter(waitMs: number, random: number): number {
   return seconds + Math.floor(random * (spread + 1));
 }
 
-/** The `refuse` functions that give only a body, which for a 429 depends only on the wait and on the policy's terms. */
-export const byTermsAlone = new WeakSet<object>();
-
-/** The gate has the text of most such bodies already, so one is made only if it is asked for. */
-class BodyOnDemand implements RefusalResponse {
-  private made: object | undefined = undefined;
-
-  constructor(
-    private readonly contract: Contract,
-    readonly refusal: Refusal,
-    readonly headers: HeaderValues,
-  ) {}
-
-  get body(): object {
-    return (this.made ??= this.contract.refuse(this.refusal).body);
-  }
-}
-
 function respond(contract: Contract, refusal: Refusal): RefusalResponse {
   const always = { 'Retry-After': `${refusal.retryAfterSeconds}`, 'Cache-Control': 'no-store' };
-  // eslint-disable-next-line @typescript-eslint/unbound-method -- it is not called
-  if (byTermsAlone.has(contract.refuse)) return new BodyOnDemand(contract, refusal, always);
-  const { body, headers } = contract.refuse(refusal);
-  return { refusal, body, headers: headers === undefined ? always : Object.assign({}, headers, always) };
+  const { body, headers } = atOnce(contract.refuse(refusal), "The contract's refuse()", 'the body');
+  return { refusal, body, headers: { ...headers, ...always } };
 }
 
 /** The 429 for `decisions`, of which at least one is violated. */
@@ -48,7 +29,7 @@ export function tooManyRequests(
   random: number,
 ): RefusalResponse {
   const decision = slowestViolated(decisions)!;
-  const violated = decisions.length === 1 ? decisions : decisions.filter(({ allowed }) => !allowed);
+  const violated = decisions.filter(({ allowed }) => !allowed);
   return respond(contract, {
     kind: violated.some(({ banned }) => banned) ? 'ban' : 'quota',
     status: 429,

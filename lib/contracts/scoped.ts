@@ -1,8 +1,10 @@
-import type { Decision, IsBetter } from '../limiter/decision.js';
+import { atOnce } from '../core/maybe-promise.js';
 import { readChoice, readFlag, readOptions } from '../core/validation.js';
+import type { Decision } from '../limiter/decision.js';
+import { meterOf } from '../meters/meters.js';
+import { PERIOD_NAMES } from '../meters/quota/rules.js';
 import type { Contract, Refusal } from './contract.js';
-import { byTermsAlone } from './respond.js';
-import { describeXRateLimit, hasLessLeft, xRateLimitHeaders } from './x-rate-limit.js';
+import { describeXRateLimit, hasLessLeft, xRateLimitHeaders, type IsBetter } from './x-rate-limit.js';
 
 export interface ScopedContractOptions {
   /** The language of `detail.message`, or a function that writes it. Default: `'pt'`. */
@@ -13,35 +15,22 @@ export interface ScopedContractOptions {
 
 const scopeOf = ({ by, policy }: Decision): string => (by === 'key' ? policy : by === 'ip' ? 'ip' : 'token');
 
-const UNITS_MS = [86_400_000, 3_600_000, 60_000, 1000];
-
-/** "minute", "10 seconds": the window in the largest of the `units` that divides it. */
-function nameWindow(windowMs: number, units: readonly string[]): string {
-  const index = UNITS_MS.findIndex((unitMs) => windowMs % unitMs === 0 || unitMs === 1000);
-  const count = windowMs / UNITS_MS[index]!;
-  return count === 1 ? units[index]! : `${count} ${units[index]}s`;
-}
-
 const nameCaller = ({ by, policy }: Decision, origin: string): string =>
   by === 'key' ? policy : by === 'ip' ? origin : 'Token';
-
-const PERIODS_PT = { hour: 'hora', day: 'dia', week: 'semana', month: 'mes' };
 
 const MESSAGES = {
   pt: (refusal: Refusal): string => {
     const wait = `Aguarde ${refusal.retryAfterSeconds}s antes de retentar.`;
     if (refusal.kind === 'outage') return `Servico temporariamente indisponivel. ${wait}`;
-    const { limit, meter, period, windowMs } = refusal.decision;
-    const window = period ? PERIODS_PT[period] : nameWindow(windowMs, ['dia', 'hora', 'minuto', 'segundo']);
-    const span = meter === 'concurrency' ? 'simultaneas' : `por ${window}`;
+    const { limit } = refusal.decision;
+    const span = meterOf(refusal.decision).span(refusal.decision, 'pt');
     return `${nameCaller(refusal.decision, 'Origem')} excedeu o limite de ${limit} requisicoes ${span}. ${wait}`;
   },
   en: (refusal: Refusal): string => {
     const wait = `Wait ${refusal.retryAfterSeconds}s before retrying.`;
     if (refusal.kind === 'outage') return `Service temporarily unavailable. ${wait}`;
-    const { limit, meter, period, windowMs } = refusal.decision;
-    const window = period ?? nameWindow(windowMs, ['day', 'hour', 'minute', 'second']);
-    const span = meter === 'concurrency' ? 'at once' : `per ${window}`;
+    const { limit } = refusal.decision;
+    const span = meterOf(refusal.decision).span(refusal.decision, 'en');
     return `${nameCaller(refusal.decision, 'Origin')} exceeded the limit of ${limit} requests ${span}. ${wait}`;
   },
 };
@@ -57,24 +46,16 @@ function detailOf(refusal: Refusal, message: string): object {
       message,
     };
   }
-  const { limit, windowMs, meter, burst, period } = refusal.decision;
-  const scope = scopeOf(refusal.decision);
-  const limitRpm = meter === 'concurrency' ? 0 : (limit * 60_000) / windowMs;
-  const detail = {
+  const { decision } = refusal;
+  const meter = meterOf(decision);
+  return {
     code: 'rate_limit_exceeded',
-    scope,
-    limit_rpm: limitRpm,
+    scope: scopeOf(decision),
+    limit_rpm: meter.isSlot ? 0 : (decision.limit * 60_000) / decision.windowMs,
     retry_after_seconds: wait,
     message,
+    ...meter.details(decision),
   };
-  if (meter === 'concurrency') return Object.assign(detail, { limit, concurrent: true });
-  if (windowMs === 60_000 && meter === undefined) return detail;
-  return Object.assign(
-    detail,
-    windowMs !== 60_000 && { limit, window_seconds: windowMs / 1000 },
-    burst && { burst },
-    period && { period },
-  );
 }
 
 /** The address's budget is the one to show, even when the token has less left. */
@@ -98,7 +79,7 @@ const BODY_SCHEMA = {
         burst: { type: 'integer', description: 'What a token bucket holds.' },
         period: {
           type: 'string',
-          enum: Object.keys(PERIODS_PT),
+          enum: Object.keys(PERIOD_NAMES),
           description: 'The period of a calendar quota.',
         },
         concurrent: { type: 'boolean', description: 'True if `limit` is of requests under way at once.' },
@@ -115,12 +96,12 @@ export function scopedContract(options: ScopedContractOptions = {}): Contract {
     typeof message === 'function'
       ? message
       : MESSAGES[readChoice(message, 'scopedContract(): message (unless it is a function)', ['pt', 'en'])];
-  const refuse: Contract['refuse'] = (refusal) => ({ body: { detail: detailOf(refusal, write(refusal)) } });
-  if (typeof message !== 'function') byTermsAlone.add(refuse);
   return {
     jitter: readFlag(jitter, 'scopedContract(): jitter'),
     headers: xRateLimitHeaders(isBetter),
-    refuse,
+    refuse: (refusal) => ({
+      body: { detail: detailOf(refusal, atOnce(write(refusal), 'message', 'a text')) },
+    }),
     openApi: { headers: describeXRateLimit("the address's budget"), body: BODY_SCHEMA },
   };
 }

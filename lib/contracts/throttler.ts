@@ -1,3 +1,4 @@
+import { atOnce } from '../core/maybe-promise.js';
 import { invalid, readFlag, readOptions } from '../core/validation.js';
 import { slowestViolated } from '../limiter/decision.js';
 import { sizeOf } from '../meters/hit.js';
@@ -51,7 +52,10 @@ export function throttlerContract(options: ThrottlerContractOptions = {}): Contr
     },
     refuse(refusal) {
       if (refusal.kind === 'outage') return { body: { statusCode: 503, message: 'Service Unavailable' } };
-      const message = typeof errorMessage === 'function' ? errorMessage(refusal) : errorMessage;
+      const message =
+        typeof errorMessage === 'function'
+          ? atOnce(errorMessage(refusal), 'errorMessage', 'a text')
+          : errorMessage;
       const named = hasHeaders ? refusal.violated.map(({ policy }) => `Retry-After${suffixOf(policy)}`) : [];
       const headers = Object.fromEntries(named.map((name) => [name, `${refusal.retryAfterSeconds}`]));
       return { body: { statusCode: 429, message }, headers };

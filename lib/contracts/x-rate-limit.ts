@@ -1,24 +1,20 @@
-import { slowestViolated, type IsBetter } from '../limiter/decision.js';
+import { slowestViolated, type Decision } from '../limiter/decision.js';
 import { sizeOf } from '../meters/hit.js';
-import type { Contract, HeaderDescription, HeaderValues } from './contract.js';
+import type { Contract, HeaderDescription } from './contract.js';
 
-/** The `headers` functions that show one budget's pair and nothing else, each with its way to choose the budget. */
-export const choices = new WeakMap<object, IsBetter>();
-
-export const pairOf = (size: number, remaining: number): HeaderValues => ({
-  'X-RateLimit-Limit': `${size}`,
-  'X-RateLimit-Remaining': `${remaining}`,
-});
+/** Decides which of several admitted budgets a response shows. */
+export type IsBetter = (candidate: Decision, shown: Decision) => boolean;
 
 /** The `X-RateLimit` pair for the budget that refused, or else for the first that `isBetter` cannot improve on. */
 export function xRateLimitHeaders(isBetter: IsBetter): Contract['headers'] {
-  const headers: Contract['headers'] = (decisions) => {
+  return (decisions) => {
     const { allowed, limit, burst, remaining } =
       slowestViolated(decisions) ?? decisions.reduce((shown, it) => (isBetter(it, shown) ? it : shown));
-    return pairOf(sizeOf(limit, burst), allowed ? remaining : 0);
+    return {
+      'X-RateLimit-Limit': `${sizeOf(limit, burst)}`,
+      'X-RateLimit-Remaining': `${allowed ? remaining : 0}`,
+    };
   };
-  choices.set(headers, isBetter);
-  return headers;
 }
 
 export const hasLessLeft: IsBetter = (candidate, shown) => candidate.remaining < shown.remaining;

@@ -1,4 +1,4 @@
-import { IncomingMessage, ServerResponse, type IncomingHttpHeaders } from 'node:http';
+import { IncomingMessage, type IncomingHttpHeaders, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 
 /** The adapter's request. It is untyped so that a function may declare the type it expects. */
@@ -30,14 +30,14 @@ export type Next = (error?: unknown) => void;
 
 export type Middleware = (request: HttpRequest, response: HttpResponse, next: Next) => unknown;
 
-// Each request of Express's has a shape of its own, on which V8 is slow to find a member, or that there is none.
 export const rawRequestOf = (request: HttpRequest): IncomingMessage =>
-  request instanceof IncomingMessage ? request : (request.raw ?? (request as unknown as IncomingMessage));
+  request.raw ?? (request as unknown as IncomingMessage);
 
 export const rawOf = (response: HttpResponse): ServerResponse =>
-  response instanceof ServerResponse
-    ? (response as ServerResponse)
-    : (response.raw ?? (response as unknown as ServerResponse));
+  response.raw ?? (response as unknown as ServerResponse);
+
+export const hasBody = ({ headers }: HttpRequest): boolean =>
+  headers['transfer-encoding'] !== undefined || Number(headers['content-length'] ?? 0) > 0;
 
 export const isRequest = (value: unknown): value is HttpRequest =>
   value instanceof IncomingMessage ||

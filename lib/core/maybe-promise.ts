@@ -1,5 +1,10 @@
+import { RateLimitConfigError } from './validation.js';
+
 /** With the memory store, nothing on the way of a request makes a promise. */
 export type MaybePromise<T> = T | Promise<T>;
+
+export const isThenable = (value: unknown): value is PromiseLike<unknown> =>
+  typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
 
 /** `then` for a value that may be there already. */
 export const andThen = <T, R>(
@@ -7,16 +12,16 @@ export const andThen = <T, R>(
   next: (value: T) => MaybePromise<R>,
 ): MaybePromise<R> => (value instanceof Promise ? value.then(next) : next(value));
 
-/** Turns what `ask` returns or throws into a promise, in less time than an `async` function takes. */
-export function attempt<T>(ask: () => MaybePromise<T>): Promise<T> {
-  try {
-    return Promise.resolve(ask());
-  } catch (error) {
-    const failure = error as Error;
-    return Promise.reject(failure);
-  }
-}
+/** Turns what `ask` returns or throws into a promise. */
+export const attempt = async <T>(ask: () => MaybePromise<T>): Promise<T> => ask();
 
 /** `Promise.all` for values that may all be there already. */
 export const allOf = <T>(values: readonly MaybePromise<T>[]): MaybePromise<T[]> =>
   values.some((value) => value instanceof Promise) ? Promise.all(values) : (values as T[]);
+
+/** What a function of the app's must give at once. A promise is a mistake, and must not reject unhandled. */
+export function atOnce<T>(value: T, source: string, expected: string): T {
+  if (!isThenable(value)) return value;
+  Promise.resolve(value).catch(() => undefined);
+  throw new RateLimitConfigError(`${source} returned a promise. It must return ${expected}.`);
+}

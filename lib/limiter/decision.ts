@@ -1,4 +1,4 @@
-import { sizeOf, type Meter, type Outcome } from '../meters/hit.js';
+import { sizeOf, UNLIMITED, type Meter, type Outcome } from '../meters/hit.js';
 import type { PeriodUnit } from '../meters/quota/calendar.js';
 import type { Policy } from '../policy/policy.js';
 import type { PolicyHit } from './store.js';
@@ -33,14 +33,8 @@ export interface Decision {
   readonly neverFits: boolean;
 }
 
-/** What decides which of several admitted budgets a response shows. */
-export type Standing = Pick<Decision, 'by' | 'remaining'>;
-
-export type IsBetter = (candidate: Standing, shown: Standing) => boolean;
-
-/** A caller's hit may hold a credential as its subject, and goes through `Limiter.decisionOf`, which hides it. */
-export function toDecision(hit: PolicyHit, outcome: Outcome, subject = hit.subject): Decision {
-  const { budget, cost, burst, period } = hit;
+export function toDecision(hit: PolicyHit, outcome: Outcome): Decision {
+  const { budget, subject, cost, burst, period } = hit;
   const { verdict } = outcome;
   return {
     policy: budget.name,
@@ -60,6 +54,13 @@ export function toDecision(hit: PolicyHit, outcome: Outcome, subject = hit.subje
     neverFits: cost > sizeOf(outcome.limit, burst),
   };
 }
+
+/** A limit and what remains of it, as the app's code gets them. */
+export const standingOf = ({
+  limit,
+  remaining,
+}: Pick<Decision, 'limit' | 'remaining'>): { limit: number; remaining: number } =>
+  limit === UNLIMITED ? { limit: Infinity, remaining: Infinity } : { limit, remaining };
 
 /** The violated policy with the longest wait; among equals, the first. */
 export function slowestViolated(decisions: readonly Decision[]): Decision | undefined {

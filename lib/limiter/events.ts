@@ -80,13 +80,4 @@ export class Signals {
   }
 }
 
-/** Where the limiter writes its few log lines. */
-export interface Log {
-  log(message: string): void;
-  warn(message: string): void;
-  error(message: string): void;
-}
-
-/** An error's message alone: the objects that database clients throw can hold the password. */
-export const messageOf = (error: unknown): string =>
-  error instanceof Error ? error.message || error.name : String(error);
+export { messageOf, type Log } from '../core/log.js';

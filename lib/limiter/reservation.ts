@@ -1,108 +1,102 @@
+import { atOnce, type MaybePromise } from '../core/maybe-promise.js';
 import { RateLimitConfigError } from '../core/validation.js';
-import type { Outcome } from '../meters/hit.js';
-import { Charge } from './charge.js';
-import type { Decision, IsBetter, OutageReason } from './decision.js';
-import { messageOf, type Work } from './events.js';
+import { UNLIMITED, type Outcome } from '../meters/hit.js';
+import { meterOf } from '../meters/meters.js';
+import { awaitsEnd } from '../policy/policy.js';
+import { toDecision, type Decision, type OutageReason } from './decision.js';
+import type { Work } from './events.js';
 import type { Limiter } from './limiter.js';
-import { isSameBucket, type PolicyHit } from './store.js';
+import { isSameBucket, StoreUnavailableError, type PolicyHit } from './store.js';
+
+/** One hit of a reservation, with the store's answer to it. */
+interface Charge {
+  readonly hit: PolicyHit;
+  /** Undefined if an outage let the hit pass. */
+  decision: Decision | undefined;
+  /** Undefined if nothing was spent, or nothing can be changed any more. */
+  receipt: unknown;
+  /** `'judged'`: `countIf` has been asked about it. `'freed'`: it is a slot that has been given up. */
+  state: 'taken' | 'judged' | 'freed';
+}
 
 const isSameHit = (one: PolicyHit, other: PolicyHit): boolean =>
   isSameBucket(one, other) && one.limit === other.limit && one.cost === other.cost;
 
-const isSlot = ({ hit }: Charge): boolean => hit.budget.meter === 'concurrency';
+const isSlot = ({ hit }: Charge): boolean => meterOf(hit.budget).isSlot;
 
 /**
- * What one piece of work holds: its hits, and a slot of the process's capacity. Each has one ending at most.
- * A hit is given back, settled at its true cost, or freed if it is a concurrent slot; with none, it stands.
+ * The hits that one piece of work holds, and the only way to spend. A hit has one ending at most: it is given
+ * back, settled at its true cost, or freed if it is a slot. With none, it stands.
  */
 export class Reservation {
   /** Why the work may not go on: a caller's budget, or the state of the service. */
-  refusal: 'quota' | OutageReason | undefined = undefined;
-  /** Whether it has held anything that `conclude` or `freeSlots` has to end. */
-  awaitsEnd = false;
-  /** The head of the list of its charges. */
-  first: Charge | undefined = undefined;
-  private hasCapacity = false;
+  refusal: 'budget' | OutageReason | undefined = undefined;
+  private charges: Charge[] = [];
 
   constructor(
     private readonly limiter: Limiter,
     private readonly work: Work,
   ) {}
 
-  /** The decisions that the caller may see: all but those of shadow policies. */
+  /** The decisions that the caller may see: not those of shadow policies, nor of a budget without a limit. */
   get decisions(): Decision[] {
-    const { first } = this;
-    // An array that is pushed to reserves room for seventeen.
-    if (first?.isVisible && first.next === undefined) return [first.decision(this.limiter)!];
     const decisions: Decision[] = [];
-    for (let it = this.first; it !== undefined; it = it.next)
-      if (it.isVisible) decisions.push(it.decision(this.limiter)!);
+    for (const { hit, decision } of this.charges) {
+      if (decision !== undefined && !hit.shadow && decision.limit !== UNLIMITED) decisions.push(decision);
+    }
     return decisions;
   }
 
-  /** Of the charges that the caller may see, the first that `isBetter` cannot improve on. */
-  best(isBetter: IsBetter): Charge | undefined {
-    let best: Charge | undefined;
-    for (let it = this.first; it !== undefined; it = it.next)
-      if (it.isVisible && (best === undefined || isBetter(it, best))) best = it;
-    return best;
+  /** Whether it has a hit on which the end of the work bears. */
+  get awaitsEnd(): boolean {
+    return this.charges.some(({ hit }) => awaitsEnd(hit.budget));
   }
 
-  /** Those of the hits that it does not hold. */
-  missing(hits: readonly PolicyHit[]): readonly PolicyHit[] {
-    for (const hit of hits)
-      if (this.chargeOf(hit) !== undefined) return hits.filter((it) => !this.chargeOf(it));
-    return hits;
+  /** The hits of the slots that it holds. */
+  get slots(): PolicyHit[] {
+    return this.charges.filter((it) => isSlot(it) && it.receipt !== undefined).map(({ hit }) => hit);
   }
 
-  chargeOf(hit: PolicyHit): Charge | undefined {
-    let charge = this.first;
-    while (charge !== undefined && !isSameHit(charge.hit, hit)) charge = charge.next;
-    return charge;
+  has(hit: PolicyHit): boolean {
+    return this.chargeOf(hit) !== undefined;
   }
 
   decisionOf(hit: PolicyHit): Decision | undefined {
-    return this.chargeOf(hit)?.decision(this.limiter);
+    return this.chargeOf(hit)?.decision;
   }
 
-  /** Why the service cannot take the work now. */
-  outage(needsCapacity: boolean): OutageReason | undefined {
-    const { switches, inFlight, maxInFlight } = this.limiter;
-    if (switches.inMaintenance) return 'maintenance';
-    if (maxInFlight === undefined || !needsCapacity || this.hasCapacity) return undefined;
-    return inFlight >= maxInFlight && switches.enforcement === 'on' ? 'capacity' : undefined;
+  /** Spends those of the hits that it does not have: all of them or none. `refusal` then says which. */
+  add(hits: readonly PolicyHit[]): MaybePromise<void> {
+    const { store, switches } = this.limiter;
+    const missing = hits.filter((hit) => !this.has(hit));
+    if (missing.length === 0 || switches.enforcement === 'off') return undefined;
+    try {
+      const outcomes = store.take(missing);
+      if (Array.isArray(outcomes)) return this.record(missing, outcomes);
+      return outcomes.then(
+        (answered) => this.record(missing, answered),
+        (error) => this.storeFailed(error),
+      );
+    } catch (error) {
+      return this.storeFailed(error);
+    }
   }
 
-  takeCapacity(): void {
-    if (this.hasCapacity || this.limiter.maxInFlight === undefined) return;
-    this.hasCapacity = this.awaitsEnd = true;
-    this.limiter.inFlight++;
+  /** Gives back and forgets each hit that is not among the `wanted` ones. */
+  keepOnly(wanted: readonly PolicyHit[]): void {
+    const isWanted = (charge: Charge): boolean => wanted.some((hit) => isSameHit(charge.hit, hit));
+    for (const charge of this.charges) if (!isWanted(charge)) this.refund(charge);
+    this.charges = this.charges.filter(isWanted);
   }
 
-  freeCapacity(): void {
-    if (this.hasCapacity) this.limiter.inFlight--;
-    this.hasCapacity = false;
+  /** Makes the hits of another reservation its own. */
+  takeOver(other: Reservation): void {
+    this.charges.push(...other.charges.splice(0));
   }
 
-  /** Enters the store's answer to one stage, and reports it. */
-  record(hits: readonly PolicyHit[], outcomes: readonly (Outcome | undefined)[]): this {
-    for (let index = 0; index < hits.length; index++) this.recordOne(hits[index]!, outcomes[index]);
-    return this;
-  }
-
-  recordOne(hit: PolicyHit, outcome: Outcome | undefined): void {
-    const { limiter } = this;
-    const receipt = outcome === undefined ? limiter.store.receiptOf?.(hit) : outcome.receipt;
-    const charge = new Charge(hit, outcome, receipt);
-    this.append(charge);
-    if (receipt !== undefined)
-      this.awaitsEnd ||= hit.budget.countIf !== undefined || hit.budget.meter === 'concurrency';
-    if (outcome === undefined) return;
-    const isAdmitted = outcome.verdict === 'admitted';
-    if (!isAdmitted && !hit.shadow) this.refusal = 'quota';
-    if (!isAdmitted || limiter.signals.admissions.active)
-      limiter.signals.report(hit, outcome, charge.decision(limiter)!, this.work);
-    if (this.refusal !== undefined) this.freeCapacity();
+  /** Gives everything back. The decisions stay, and show the budgets as they now are. */
+  cancel(): void {
+    for (const charge of this.charges) this.refund(charge);
   }
 
   /** Turns the work away for the service's sake, which costs its caller nothing. */
@@ -110,17 +104,6 @@ export class Reservation {
     this.refusal = reason;
     this.cancel();
     this.limiter.signals.events.send({ type: 'shed', reason, route: this.work.routeName });
-  }
-
-  /** Gives everything back. The decisions stay, and show the budgets as they now are. */
-  cancel(): void {
-    for (const charge of this.charges) this.refund(charge);
-    this.freeCapacity();
-  }
-
-  /** Gives back and forgets each hit that is not among the `wanted` ones. */
-  keepOnly(wanted: readonly PolicyHit[]): void {
-    this.drop((charge) => !wanted.some((hit) => isSameHit(charge.hit, hit)));
   }
 
   /** Makes a policy's hit count for what the work really used. Returns false if there is none left to settle. */
@@ -143,54 +126,65 @@ export class Reservation {
   }
 
   /** Gives back the hits for which `countIf` does not count the status that the work has ended with. */
-  conclude(status: number): void {
+  judge(status: number): void {
     for (const charge of this.charges) {
       const { name, countIf } = charge.hit.budget;
+      if (countIf === undefined || charge.receipt === undefined || charge.state !== 'taken') continue;
+      charge.state = 'judged';
       try {
-        if (countIf !== undefined && charge.receipt !== undefined && !countIf(status)) this.refund(charge);
+        if (!atOnce(countIf(status), 'It', 'true or false')) this.refund(charge);
       } catch (error) {
-        this.limiter.log.error(`countIf of policy '${name}' failed, so the hit counts: ${messageOf(error)}`);
+        this.limiter.notices.failure(`countIf of policy '${name}' failed, so the hit counts`, error);
       }
     }
   }
 
-  /** The work is no longer under way. */
-  freeSlots(): void {
-    this.freeCapacity();
-    this.drop(isSlot);
-  }
-
-  private get charges(): Charge[] {
-    const charges: Charge[] = [];
-    for (let it = this.first; it !== undefined; it = it.next) charges.push(it);
-    return charges;
-  }
-
-  private append(charge: Charge): void {
-    let last = this.first;
-    if (last === undefined) return void (this.first = charge);
-    while (last.next !== undefined) last = last.next;
-    last.next = charge;
-  }
-
-  private drop(isDropped: (charge: Charge) => boolean): void {
-    let kept: Charge | undefined;
-    for (let it = this.first; it !== undefined; it = it.next) {
-      if (!isDropped(it)) {
-        kept = it;
-        continue;
-      }
-      this.refund(it);
-      if (kept === undefined) this.first = it.next;
-      else kept.next = it.next;
+  /** Frees these slots, or all: the work is no longer under way. */
+  freeSlots(hits: readonly PolicyHit[] = this.slots): void {
+    for (const charge of this.charges) {
+      if (!hits.includes(charge.hit)) continue;
+      charge.state = 'freed';
+      this.refund(charge);
     }
+  }
+
+  /** Forgets the slots that it has freed, and returns their hits, for work that goes on after all. */
+  forgetFreedSlots(): PolicyHit[] {
+    const freed = this.charges.filter(({ state }) => state === 'freed');
+    this.charges = this.charges.filter(({ state }) => state !== 'freed');
+    return freed.map(({ hit }) => hit);
+  }
+
+  private chargeOf(hit: PolicyHit): Charge | undefined {
+    return this.charges.find((charge) => isSameHit(charge.hit, hit));
+  }
+
+  /** Enters the store's answer, and tells whoever listens. */
+  private record(hits: readonly PolicyHit[], outcomes: readonly (Outcome | undefined)[]): void {
+    const { store, signals } = this.limiter;
+    hits.forEach((hit, index) => {
+      const outcome = outcomes[index];
+      if (outcome === undefined) {
+        this.charges.push({ hit, decision: undefined, receipt: store.receiptOf?.(hit), state: 'taken' });
+        return;
+      }
+      const decision = toDecision(hit, outcome);
+      this.charges.push({ hit, decision, receipt: outcome.receipt, state: 'taken' });
+      if (!decision.allowed && !hit.shadow) this.refusal = 'budget';
+      signals.report(hit, outcome, decision, this.work);
+    });
+  }
+
+  private storeFailed(error: unknown): void {
+    if (!(error instanceof StoreUnavailableError)) throw error;
+    this.shed('store');
   }
 
   private refund(charge: Charge): void {
-    const { hit, receipt } = charge;
+    const { hit, receipt, decision } = charge;
     if (receipt === undefined) return;
     charge.receipt = undefined;
-    charge.remaining += hit.cost;
+    charge.decision = decision && { ...decision, remaining: decision.remaining + hit.cost };
     void this.limiter.store.refund(hit, receipt);
   }
 }

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { inBackground } from '../core/background.js';
+import { messageOf, type Log } from '../core/log.js';
 import { RateLimitConfigError } from '../core/validation.js';
-import { messageOf, type Log } from './events.js';
 import type { GuardedStore } from './store.js';
-import type { SwitchValue, Switches } from './switches.js';
+import type { Switches, SwitchValue } from './switches.js';
 
 const POLL_MS = 1000;
 

@@ -10,7 +10,7 @@ export const DEFAULT_TIMEOUT_MS = 500;
 /** The subject of what belongs to no caller: the health probe and the switches. */
 export const NOBODY = '-';
 
-/** A hit as the limiter makes it, with the whole policy behind its budget. `CredentialSubjects` says when its subject is an id. */
+/** A hit as the limiter makes it, with the whole policy behind its budget. */
 export interface PolicyHit extends Hit {
   readonly budget: Policy;
 }

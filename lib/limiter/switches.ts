@@ -40,13 +40,12 @@ export class Switches {
     this.enforcement = configured;
   }
 
-  /** Whether each policy is enforced, with its own limit. */
-  get leavePoliciesAlone(): boolean {
-    return this.enforcement === 'on' && this.limits.size === 0;
-  }
-
   get inMaintenance(): boolean {
     return this.maintenanceWaitMs !== undefined && this.enforcement !== 'off';
+  }
+
+  isShadow(policy: Policy): boolean {
+    return policy.shadow || this.enforcement === 'shadow';
   }
 
   /** With no value, the switch is as the app was configured. A value is checked, since it may come from a store. */
@@ -68,7 +67,7 @@ export class Switches {
 
   /** The policy's limit, or the one that has been set in its place. */
   limitOf(policy: Policy): Amount {
-    const set = this.limits.size === 0 ? undefined : this.limits.get(policy.id);
+    const set = this.limits.get(policy.id);
     return set !== undefined && this.clock.now() < set.untilMs ? set.limit : policy.limit;
   }
 

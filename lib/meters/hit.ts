@@ -69,5 +69,9 @@ export interface Outcome {
   readonly receipt: unknown;
 }
 
+/** The limit of a hit whose function has returned `Infinity`. It is counted like any other, and an override applies. */
+export const UNLIMITED = Number.MAX_SAFE_INTEGER;
+
 /** The most that a budget can hold. A token bucket that does not refill holds nothing. */
-export const sizeOf = (limit: number, burst: number | undefined): number => limit && (burst ?? limit);
+export const sizeOf = (limit: number, burst: number | undefined): number =>
+  limit === 0 || limit === UNLIMITED ? limit : (burst ?? limit);

@@ -1,30 +1,36 @@
 import cluster from 'node:cluster';
+import { GraphqlDrivers, type MercuriusHost } from '../adapters/graphql/driver.js';
 import { GUARDS_ONLY } from '../adapters/http/platforms.js';
+import { Caller } from '../caller/caller.js';
 import { ClientAddress } from '../caller/client-address.js';
-import { ProxyWatch } from '../caller/proxy-watch.js';
 import { Subjects } from '../caller/subjects.js';
-import { choices } from '../contracts/x-rate-limit.js';
+import { Capacity } from '../capacity/capacity.js';
 import { Clock } from '../core/clock.js';
+import { Notices, type Log } from '../core/log.js';
 import { RateLimitConfigError } from '../core/validation.js';
+import { FieldCap } from '../graphql/field-cap.js';
 import { GraphqlFields } from '../graphql/fields.js';
-import { CredentialSubjects } from '../limiter/credential-subjects.js';
-import type { IsBetter } from '../limiter/decision.js';
-import { Signals, type Log } from '../limiter/events.js';
-import { Limiter } from '../limiter/limiter.js';
-import { Notices } from '../limiter/notices.js';
+import { SocketDocuments } from '../graphql/socket-documents.js';
+import { Signals } from '../limiter/events.js';
+import { Hits } from '../limiter/hits.js';
+import type { Limiter } from '../limiter/limiter.js';
+import { NamedHits } from '../limiter/named-hits.js';
 import { SharedSwitches } from '../limiter/shared-switches.js';
 import type { GuardedStore } from '../limiter/store.js';
 import { Switches } from '../limiter/switches.js';
 import type { Budget } from '../meters/hit.js';
 import type { Policy } from '../policy/policy.js';
+import type { CallParts } from '../request/call.js';
+import { HoldTimers } from '../request/ending.js';
 import { ExhaustedCallers } from '../request/exhausted-callers.js';
 import { Gate, type Answer } from '../request/gate.js';
-import { HitBuilder } from '../request/hit-builder.js';
+import { ProxyWatch } from '../request/proxy-watch.js';
+import { RefusalSummary } from '../request/refusal-summary.js';
 import { RouteFinder } from '../request/route-finder.js';
 import { RouteTable } from '../routes/route-table.js';
 import { policiesOf, type Handler } from '../routes/route.js';
 import { createGuardedStore } from '../stores/guarded-store.js';
-import { isMemoryFactory, MemoryStore } from '../stores/memory/memory-store.js';
+import { MemoryStore } from '../stores/memory/memory-store.js';
 import type { Settings } from './options.js';
 
 function checkMeters(policies: Iterable<Policy>, store: GuardedStore): void {
@@ -37,68 +43,51 @@ function checkMeters(policies: Iterable<Policy>, store: GuardedStore): void {
   }
 }
 
-/** The parts of one app's limiter, put together. Nothing is shared between two apps in a process. */
+/** Puts the parts of one app's limiter together. Nothing is shared between two apps in a process. */
 export class Engine {
   readonly clock = new Clock();
   readonly signals = new Signals();
-  readonly exhausted = new ExhaustedCallers();
-  readonly routeFinder = new RouteFinder(this);
-  readonly notices: Notices;
   readonly store: GuardedStore;
-  /** The store, if it is in this process's memory and no code of the app's can reach it. */
-  readonly privateStore: MemoryStore | undefined;
-  readonly choosePair: IsBetter | undefined;
   readonly limiter: Limiter;
   readonly sharedSwitches: SharedSwitches;
-  readonly addresses: ClientAddress;
-  readonly proxyWatch: ProxyWatch;
-  readonly subjects: Subjects;
-  readonly hitBuilder: HitBuilder;
-  readonly gate: Gate;
-  readonly graphql: GraphqlFields;
+  readonly namedHits: NamedHits;
+  readonly calls: CallParts;
   /** Replaced when the app gets its HTTP adapter. */
   platform = GUARDS_ONLY;
-  /** A socket can outlive the app. What it owes is then dropped, since a hit would start the store's timers again. */
-  isClosed = false;
-  private readonly credentialSubjects: CredentialSubjects;
+  /** Set when an app with an HTTP adapter starts. */
+  graphql: GraphqlDrivers | undefined;
+  private ownGate: Gate | undefined;
   private fixedTable: RouteTable | undefined;
 
   constructor(
     readonly settings: Settings,
     readonly log: Log,
     private readonly discover: () => Handler[],
-    answer: Answer,
+    private readonly answer: Answer,
   ) {
-    this.notices = new Notices(log);
-    const host = { clock: this.clock, evicted: (budget: Budget) => this.evicted(budget) };
-    this.store = createGuardedStore(settings.store, host, this.signals, log);
-    this.privateStore = isMemoryFactory(settings.store) ? (this.store as MemoryStore) : undefined;
-    // eslint-disable-next-line @typescript-eslint/unbound-method -- it is not called
-    this.choosePair = choices.get(settings.contract.headers);
-    this.credentialSubjects = new CredentialSubjects(
-      this.privateStore !== undefined,
-      this.choosePair === undefined,
-    );
-    const switches = new Switches(settings.enforcement, this.clock);
-    this.sharedSwitches = new SharedSwitches(
-      switches,
-      this.store instanceof MemoryStore ? undefined : this.store,
-      log,
-    );
-    this.limiter = new Limiter(
-      this.store,
-      switches,
-      this.signals,
-      log,
-      settings.maxInFlight,
-      this.credentialSubjects,
-    );
-    this.addresses = new ClientAddress(settings, this);
-    this.proxyWatch = new ProxyWatch(this.signals, log);
-    this.subjects = new Subjects(settings, this.credentialSubjects, this.notices);
-    this.hitBuilder = new HitBuilder(this.subjects, this.limiter, this.clock, this.notices);
-    this.gate = new Gate(this, settings.gate === 'manual', answer);
-    this.graphql = new GraphqlFields(this);
+    const { clock, signals } = this;
+    const notices = new Notices(log);
+    const switches = new Switches(settings.enforcement, clock);
+    const host = { clock, evicted: (budget: Budget) => this.evicted(budget) };
+    const store = (this.store = createGuardedStore(settings.store, host, signals, log));
+    const limiter = (this.limiter = { store, switches, signals, notices });
+    this.sharedSwitches = new SharedSwitches(switches, store instanceof MemoryStore ? undefined : store, log);
+
+    const subjects = new Subjects(settings, notices);
+    const hits = new Hits(limiter, subjects, clock);
+    const addresses = new ClientAddress(settings, (request) => this.platform.addressOf(request), notices);
+    this.namedHits = new NamedHits(settings.policies, () => this.table, switches, subjects, hits);
+    this.calls = {
+      limiter,
+      hits,
+      subjects,
+      contract: settings.contract,
+      capacity: settings.maxInFlight === undefined ? undefined : new Capacity(settings.maxInFlight),
+      exhausted: new ExhaustedCallers(subjects, switches, clock),
+      holdTimers: new HoldTimers(),
+      proxyWatch: new ProxyWatch(signals, log),
+      callerOf: (request) => new Caller(request, addresses, settings.skip),
+    };
   }
 
   /** Until the app starts, its prefix and versioning may change, and the table is worked out afresh. */
@@ -106,10 +95,37 @@ export class Engine {
     return this.fixedTable ?? new RouteTable(this.discover(), this.settings);
   }
 
+  /** It is made when the app starts, and has its adapter and its routes. */
+  get gate(): Gate {
+    const { calls, platform, answer, settings, log } = this;
+    return (this.ownGate ??= new Gate({
+      calls,
+      platform,
+      answer,
+      routeFinder: new RouteFinder(platform, this.table),
+      summary: settings.gate === 'auto' ? new RefusalSummary(log) : undefined,
+    }));
+  }
+
   fixTable(): RouteTable {
     const table = (this.fixedTable = this.table);
     checkMeters([...this.settings.policies.values(), ...table.routes.flatMap(policiesOf)], this.store);
     return table;
+  }
+
+  limitGraphql(mercurius: MercuriusHost | undefined): GraphqlDrivers {
+    const { calls, gate, table, settings, limiter } = this;
+    const routes = table.routes.filter(
+      ({ handler }) => handler?.kind === 'field' || handler?.kind === 'subscription',
+    );
+    const documents = new SocketDocuments(calls, table);
+    return (this.graphql = new GraphqlDrivers({
+      routes,
+      documents,
+      mercurius,
+      fields: new GraphqlFields(calls, gate, documents),
+      cap: new FieldCap(routes, settings.maxGraphqlFields, limiter.switches),
+    }));
   }
 
   async open(): Promise<void> {
@@ -126,16 +142,15 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    this.isClosed = true;
     this.sharedSwitches.close();
-    this.gate.close();
-    this.credentialSubjects.close();
+    this.ownGate?.close();
+    this.calls.holdTimers.close();
     await this.store.close();
   }
 
   private evicted({ name }: Budget): void {
     if (this.signals.events.active) this.signals.events.send({ type: 'evicted', policy: name });
-    this.notices.warn(
+    this.limiter.notices.warn(
       'The memory store is full, and forgets its least used buckets early. ' +
         'If this is ordinary traffic, raise memoryStore({ maxKeys, maxBytes }) or use redisStore().',
     );

@@ -7,13 +7,11 @@ import {
   type ModulesContainer,
 } from '@nestjs/core';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
-import type { Contract } from '../contracts/contract.js';
-import { refusalTexts } from '../contracts/refusal-texts.js';
-import type { Answer } from '../request/gate.js';
+import { readMetadata } from '../adapters/nest/discovery.js';
 import { rawOf } from '../core/http.js';
+import type { Answer } from '../request/gate.js';
 import { sendRefusal } from '../request/responses.js';
 import type { Handler } from '../routes/route.js';
-import { readMetadata } from '../adapters/nest/discovery.js';
 import { RateLimitExceptionFilter } from './rate-limit-exception.filter.js';
 import { RateLimitException } from './rate-limit.exception.js';
 
@@ -63,11 +61,9 @@ export function answerAtGate(
   config: ApplicationConfig,
   modules: ModulesContainer,
   moduleRef: ModuleRef,
-  contract: Contract,
 ): Answer {
-  const textOf = refusalTexts(contract);
   const plainly: Answer = (response, _route, _request, reply) =>
-    sendRefusal(reply, response.refusal.status, response.headers, textOf(response));
+    sendRefusal(reply, response.refusal.status, response.headers, JSON.stringify(response.body));
   const by =
     (filter: ExceptionFilter): Answer =>
     (response, _route, ...args) =>

@@ -1,24 +1,15 @@
-import type { CanActivate, ExecutionContext, NestInterceptor } from '@nestjs/common';
-import {
-  EXCEPTION_FILTERS_METADATA,
-  GUARDS_METADATA,
-  INTERCEPTORS_METADATA,
-} from '@nestjs/common/constants.js';
+import type { CanActivate, ExecutionContext } from '@nestjs/common';
+import { EXCEPTION_FILTERS_METADATA, GUARDS_METADATA } from '@nestjs/common/constants.js';
 import type { ApplicationConfig } from '@nestjs/core';
-import { tap } from 'rxjs';
-import { Call, type CallHost } from '../request/call.js';
-import { statusOf } from '../request/error-status.js';
+import { bind, onSocketClient } from '../adapters/nest/hooks.js';
 import type { HttpRequest } from '../core/http.js';
+import { Call, type CallParts } from '../request/call.js';
 import { handshakeOf, messageRequest, type SocketClient } from '../request/sockets.js';
 import type { Handler } from '../routes/route.js';
 import { ownFiltersOf } from './filters.js';
-import { bind, onSocketClient } from '../adapters/nest/hooks.js';
 import { RateLimitExceptionFilter } from './rate-limit-exception.filter.js';
 
 const connections = new WeakMap<object, { guard: CanActivate; handshake: HttpRequest | undefined }>();
-
-/** By the list of arguments, which a message's guards and interceptors share. */
-const calls = new WeakMap<object, Call>();
 
 function connectionOf(context: ExecutionContext): { guard: CanActivate; handshake: HttpRequest } {
   const { guard, handshake } = connections.get(context.getArgByIndex(0)) ?? {};
@@ -28,30 +19,14 @@ function connectionOf(context: ExecutionContext): { guard: CanActivate; handshak
   );
 }
 
-export function messageCallOf(host: CallHost, context: ExecutionContext): Call {
+export function messageCallOf(parts: CallParts, context: ExecutionContext): Call {
   const [client, data] = context.getArgs<[SocketClient, unknown]>();
-  const call = new Call(host, messageRequest(connectionOf(context).handshake, client, data));
-  calls.set(context.getArgs(), call);
-  return call;
+  return new Call(parts, messageRequest(connectionOf(context).handshake, client, data));
 }
 
 /** Nest 11 runs no global guard on a gateway, so this one finds the app's by the client. */
 const firstGuard: CanActivate = {
   canActivate: (context) => connectionOf(context).guard.canActivate(context),
-};
-
-/** Ends a message's call with its handler. An answer that is a stream may be cut off, with no status. */
-const ender: NestInterceptor = {
-  intercept(context, next) {
-    let status: number | undefined;
-    return next.handle().pipe(
-      tap({
-        complete: () => (status = 200),
-        error: (error) => (status = statusOf(error)),
-        finalize: () => calls.get(context.getArgs())?.end(status),
-      }),
-    );
-  },
 };
 
 const filter = new RateLimitExceptionFilter();
@@ -67,7 +42,6 @@ export function limitGateways(
   );
   for (const handler of handlers) {
     bind(GUARDS_METADATA, handler.type, firstGuard, 'first');
-    bind(INTERCEPTORS_METADATA, handler.type, ender, 'first');
     for (const callback of handler.callbacks) {
       // Global filters do not apply to gateways.
       if (ownFiltersOf(handler).length === 0) bind(EXCEPTION_FILTERS_METADATA, callback, filter, 'last');

@@ -1,12 +1,12 @@
 import { Inject, Injectable, type CanActivate } from '@nestjs/common';
-import type { MaybePromise } from '../core/maybe-promise.js';
-import { Engine } from './engine.js';
-import type { Call } from '../request/call.js';
-import { isRequest, type HttpRequest } from '../core/http.js';
-import type { Route } from '../routes/route.js';
-import { messageCallOf } from './gateways.js';
 import { originalOf } from '../adapters/nest/hooks.js';
-import { ARRIVAL, CALL, enforce, REPLACED, type GuardContext } from './verdicts.js';
+import { isRequest, type HttpRequest } from '../core/http.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
+import type { Call } from '../request/call.js';
+import type { Route } from '../routes/route.js';
+import { Engine } from './engine.js';
+import { messageCallOf } from './gateways.js';
+import { CALL, enforce, REPLACED, type GuardContext } from './guard-context.js';
 
 /** Runs what the gate could not of the policies that come before authentication. It is ahead of every other guard. */
 @Injectable()
@@ -15,7 +15,7 @@ export class IpThrottleGuard implements CanActivate {
 
   canActivate(context: GuardContext): MaybePromise<true> {
     if (context[CALL] !== undefined) return true;
-    const { table, gate, graphql } = this.engine;
+    const { table, calls, graphql } = this.engine;
     const callback = context.getHandler();
     const routes =
       table.ofHandler(context.getClass(), callback) ??
@@ -25,21 +25,21 @@ export class IpThrottleGuard implements CanActivate {
 
     // Libraries that run Nest's guards for messages of their own may call those 'http' too.
     if (type === 'http' && isRequest(request)) {
-      const { call, match } = (context[ARRIVAL] = gate.arrivalOf(request, context.getArgByIndex(1)));
+      const { call, match } = this.engine.gate.arrivalOf(request, context.getArgByIndex(1));
       if (routes === undefined) context[REPLACED] = true;
       return this.enter(context, call, this.routeOf(context, request, routes) ?? match.route);
     }
     // What is left with no route is a nested field or a microservice's handler, which no decorator can be on.
     const route = routes?.[0];
     if (route === undefined) return true;
-    if (type === 'graphql') return this.enter(context, graphql.callOf(context.getArgs()), route);
+    if (type === 'graphql') return this.enter(context, graphql!.callOf(context.getArgs()), route);
     if (type !== 'ws' || route.exemption !== undefined) return true;
-    return this.enter(context, messageCallOf(this.engine, context), route);
+    return this.enter(context, messageCallOf(calls, context), route);
   }
 
   private enter(context: GuardContext, call: Call, route: Route): MaybePromise<true> {
     context[CALL] = call;
-    return enforce(call, call.beforeAuth(route));
+    return enforce(call, call.reach({ point: 'first guard', route, params: call.request.params }));
   }
 
   /** A handler that the table does not know by its function is found by its class and its path. */

@@ -1,5 +1,5 @@
 import type { Whole } from '../core/validation.js';
-import type { CostOption, OwnBudgets, Place, Rule } from '../routes/rules.js';
+import type { CostOption, OwnBudgets, Place, Rule } from '../routes/places.js';
 
 // A string, so that the ESM and CommonJS builds of this package read each other's decorators.
 const PLACE = 'nestjs-scoped-rate-limit:place';

@@ -14,31 +14,30 @@ import {
 } from '@nestjs/common';
 import { GUARDS_METADATA } from '@nestjs/common/constants.js';
 import { APP_FILTER, ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
-import { RateLimitConfigError } from '../core/validation.js';
-import { Engine } from './engine.js';
-import { FieldCap } from '../graphql/field-cap.js';
-import { rawOf, type HttpRequest } from '../core/http.js';
+import type { MercuriusHost } from '../adapters/graphql/driver.js';
 import { GUARDS_ONLY, platformOf } from '../adapters/http/platforms.js';
-import { isCors } from '../request/platform.js';
-import { readSettings, type RateLimitOptions } from './options.js';
-import { checkRoutes } from '../routes/checks.js';
-import type { Handler } from '../routes/route.js';
 import { checkDecorators, discoverHandlers, gatewayHandlers } from '../adapters/nest/discovery.js';
-import { answerAtGate, orderFilters } from './filters.js';
-import { limitGateways } from './gateways.js';
-import { IpThrottleGuard } from './ip-throttle.guard.js';
+import { installHandlerWatch } from '../adapters/nest/handlers.js';
 import {
-  aroundRoutes,
   beforeRouting,
   bind,
   markOriginal,
   onAdapter,
   onGraphqlStart,
   onModuleMiddleware,
-  onReply,
   runFirst,
   screenUnhandled,
 } from '../adapters/nest/hooks.js';
+import { RateLimitConfigError } from '../core/validation.js';
+import { awaitsEnd } from '../policy/policy.js';
+import { isCors } from '../request/platform.js';
+import { checkRoutes } from '../routes/checks.js';
+import type { Handler } from '../routes/route.js';
+import { Engine } from './engine.js';
+import { answerAtGate, orderFilters } from './filters.js';
+import { limitGateways } from './gateways.js';
+import { IpThrottleGuard } from './ip-throttle.guard.js';
+import { readSettings, type RateLimitOptions } from './options.js';
 import { RateLimitExceptionFilter } from './rate-limit-exception.filter.js';
 import { RateLimitMiddleware } from './rate-limit.middleware.js';
 import { RateLimiter } from './rate-limiter.service.js';
@@ -69,7 +68,7 @@ const engineProvider: Provider = {
     moduleRef: ModuleRef,
   ) {
     const settings = readSettings(options);
-    const answer = answerAtGate(config, modules, moduleRef, settings.contract);
+    const answer = answerAtGate(config, modules, moduleRef);
     return new Engine(settings, new Logger('RateLimit'), () => discoverHandlers(modules, config), answer);
   },
 };
@@ -118,6 +117,8 @@ export class RateLimitModule extends ConfigurableModuleClass implements OnModule
     }
     const guard = new IpThrottleGuard(engine);
     runFirst(config, guard);
+    const { policies, maxInFlight } = engine.settings;
+    if (maxInFlight !== undefined || [...policies.values()].some(awaitsEnd)) installHandlerWatch();
 
     const messages = gatewayHandlers(modules).filter(({ places }) => places.length > 0);
     messages.forEach(guardLast);
@@ -141,46 +142,34 @@ export class RateLimitModule extends ConfigurableModuleClass implements OnModule
 
   private limitHttp(adapter: HttpServer): void {
     const { engine, modules } = this;
-    const { gate, platform, settings } = engine;
     const table = engine.fixTable();
+    const { gate, platform, settings } = engine;
     checkRoutes(table, settings).forEach((warning) => engine.log.warn(warning));
     table.handlers.filter(({ kind }) => kind !== 'message').forEach(guardLast);
     orderFilters(this.config, modules);
 
-    const fields = table.routes.filter(
-      ({ handler }) => handler?.kind === 'field' || handler?.kind === 'subscription',
-    );
-    const cap = new FieldCap(fields, settings.maxGraphqlFields, engine.limiter.switches);
-    onGraphqlStart(modules, (options) =>
-      engine.graphql.instrument(options, fields, cap, adapter.getInstance()),
-    );
+    const graphql = engine.limitGraphql(this.mercuriusHostOf(adapter));
+    onGraphqlStart(modules, (options) => graphql.instrument(options));
 
     if (platform === GUARDS_ONLY) {
       engine.log.warn(
         `There is no gate for the adapter '${adapter.getType()}', so middleware runs before every limit.`,
       );
     }
-    this.holdSlots(adapter);
-    gate.mount(adapter.getHttpServer() as Server | undefined);
+    gate.mount(adapter.getHttpServer() as Server | undefined, settings.gate);
     onModuleMiddleware(modules, (middleware) => isCors(middleware) && gate.moduleCors.push(middleware));
     screenUnhandled(adapter, platform, (...args) => gate.screen(...args));
   }
 
-  /** Where anything counts what is under way, the limiter has to know when a handler has returned. */
-  private holdSlots(adapter: HttpServer): void {
-    const { gate, settings, table } = this.engine;
-    const counts = [...settings.policies.values()].some(({ meter }) => meter === 'concurrency');
-    if (!counts && settings.maxInFlight === undefined) return;
-    const byHand = new Set(
-      table.handlers.flatMap(({ takesResponse, callbacks }) => (takesResponse ? callbacks : [])),
-    );
-    aroundRoutes(adapter, (callback, run, request, response) =>
-      gate
-        .arrivalOf(request, response)
-        .call.lifetime!.during(run, byHand.has(callback) ? 'by-hand' : 'on-return'),
-    );
-    onReply(adapter, (response) =>
-      gate.find(rawOf(response).req as HttpRequest)?.call.reservation.freeCapacity(),
-    );
+  private mercuriusHostOf(adapter: HttpServer): MercuriusHost | undefined {
+    const { gate, platform } = this.engine;
+    if (adapter.getType() !== 'fastify') return undefined;
+    return {
+      app: adapter.getInstance() as MercuriusHost['app'],
+      requestAt(raw, url) {
+        const request = gate.find(raw)?.call.request;
+        return request && platform.currentPath(request) === url ? request : undefined;
+      },
+    };
   }
 }

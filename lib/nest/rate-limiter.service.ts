@@ -1,8 +1,10 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { Observable } from 'rxjs';
+import { requestOf, type Context } from '../adapters/graphql/context.js';
 import { serviceUnavailable } from '../contracts/respond.js';
 import type { AnyRequest, HttpRequest } from '../core/http.js';
-import { attempt, type MaybePromise } from '../core/maybe-promise.js';
+import { messageOf } from '../core/log.js';
+import { andThen, type MaybePromise } from '../core/maybe-promise.js';
 import {
   optional,
   RateLimitConfigError,
@@ -12,21 +14,21 @@ import {
   readRecord,
   type Whole,
 } from '../core/validation.js';
-import { requestOf, type Context } from '../graphql/context.js';
-import type { Decision } from '../limiter/decision.js';
-import { messageOf, type RateLimitEvent, type Work } from '../limiter/events.js';
-import { Reservation } from '../limiter/reservation.js';
-import { StoreUnavailableError, type PolicyHit } from '../limiter/store.js';
-import { limitSwitchOf, readEnforcement, type Enforcement, type SwitchValue } from '../limiter/switches.js';
-import { sizeOf, type Outcome } from '../meters/hit.js';
+import { standingOf, type Decision } from '../limiter/decision.js';
+import type { RateLimitEvent } from '../limiter/events.js';
+import { peek } from '../limiter/limiter.js';
 import {
-  NamedHits,
   needsRequest,
   UNKNOWN_LIMIT,
   type BucketOptions,
   type BudgetOptions,
   type ConsumeOptions,
-} from '../named-hits.js';
+  type NamedHits,
+} from '../limiter/named-hits.js';
+import { Reservation } from '../limiter/reservation.js';
+import type { PolicyHit } from '../limiter/store.js';
+import { limitSwitchOf, readEnforcement, type Enforcement, type SwitchValue } from '../limiter/switches.js';
+import { meterOf } from '../meters/meters.js';
 import { namedPolicy, readCost, readLimit, type SubjectId } from '../policy/policy.js';
 import { usageOf, type Usage } from '../request/usage.js';
 import { reportRoutes } from '../routes/report.js';
@@ -61,26 +63,19 @@ export interface OverrideOptions extends LimitOptions {
   limit: Whole;
 }
 
-type Standing = Pick<Outcome, 'limit' | 'remaining' | 'retryAfterMs' | 'resetMs'>;
-
-/** With no `standing`, nothing was decided and the hit passes. */
-function resultOf(
-  { limit, burst, cost, shadow }: PolicyHit,
-  standing: Standing | undefined,
-  fits: boolean,
-): RateLimitResult {
-  const allowed = standing === undefined || shadow || fits;
+/** With no `decision`, nothing was decided and the hit passes. */
+function resultOf({ limit, burst, shadow }: PolicyHit, decision: Decision | undefined): RateLimitResult {
+  const allowed = decision === undefined || shadow || decision.allowed;
+  const standing = standingOf(decision ?? { limit, remaining: burst ?? limit });
   return {
     allowed,
-    limit: standing?.limit ?? limit,
-    remaining: standing?.remaining ?? burst ?? limit,
-    retryAfterMs: allowed ? 0 : standing.retryAfterMs,
-    resetMs: standing?.resetMs ?? 0,
-    neverFits: !allowed && cost > sizeOf(standing.limit, burst),
+    limit: standing.limit,
+    remaining: standing.remaining,
+    retryAfterMs: allowed ? 0 : decision.retryAfterMs,
+    resetMs: decision?.resetMs ?? 0,
+    neverFits: !allowed && decision.neverFits,
   };
 }
-
-const workOf = (subject: SubjectId): Work => ({ idOf: () => String(subject) });
 
 /** The limiter for code rather than routes. Subjects are given as people know them: an address, a credential id. */
 @Injectable()
@@ -90,7 +85,7 @@ export class RateLimiter {
   private readonly hits: NamedHits;
 
   constructor(@Inject(Engine) private readonly engine: Engine) {
-    this.hits = new NamedHits(engine);
+    this.hits = engine.namedHits;
     this.events$ = new ShieldedObservable(
       new Observable<RateLimitEvent>((subscriber) =>
         engine.signals.events.listen((event) => subscriber.next(event)),
@@ -100,29 +95,27 @@ export class RateLimiter {
   }
 
   /** Spends `cost` units if they fit. Under `onStoreFailure: 'reject'`, an outage is a `RateLimitException`. */
-  consume(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
-    return attempt(() => this.spend(this.hits.hitOf('consume()', policy, subject, options), subject));
+  async consume(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
+    const hit = this.hits.hitOf('consume()', policy, subject, options);
+    if (meterOf(hit.budget).isSlot) {
+      throw new RateLimitConfigError(
+        `consume() would never free the slot of policy '${hit.budget.name}'. Use reserve() and settle().`,
+      );
+    }
+    return andThen(this.spend('consume()', hit, subject), (reservation) =>
+      resultOf(hit, reservation.decisionOf(hit)),
+    );
   }
 
   /** As `consume`, for work whose true cost is known afterwards, or that holds a concurrent slot. */
   async reserve(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitReservation> {
     const hit = this.hits.hitOf('reserve()', policy, subject, options, this.engine.store.correct ? 0 : 1);
-    if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('reserve()', hit.budget, 'limit');
-    const { limiter } = this.engine;
-    const reserved = limiter.reserve([hit], new Reservation(limiter, workOf(subject)), (it) => it);
-    const reservation = reserved instanceof Promise ? await reserved : reserved;
-    if (reservation.refusal === 'store') throw this.storeFailure();
-    const decision = reservation.decisionOf(hit);
+    const reservation = await this.spend('reserve()', hit, subject);
     const settle = (actual?: Whole): void => {
       reservation.freeSlots();
       reservation.settle(policy, readCost(actual ?? hit.cost, 'The argument of settle()'));
     };
-    const { allowed, limit, remaining, retryAfterMs, resetMs, neverFits } = resultOf(
-      hit,
-      decision,
-      decision?.allowed === true,
-    );
-    return { allowed, limit, remaining, retryAfterMs, resetMs, neverFits, settle };
+    return { ...resultOf(hit, reservation.decisionOf(hit)), settle };
   }
 
   /**
@@ -142,14 +135,16 @@ export class RateLimiter {
 
   /** Where the request's caller stands with each policy, spending nothing. */
   usage(request: AnyRequest): Promise<Usage[]> {
-    return usageOf(this.engine, this.engine.settings.policies.values(), request as HttpRequest);
+    return usageOf(this.engine.calls, this.engine.settings.policies.values(), request as HttpRequest);
   }
 
   /** What `consume` would find, spending nothing. A shadow policy shows what it would do if enforced. */
   async inspect(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
     const hit = { ...this.hits.hitOf('inspect()', policy, subject, options), shadow: false };
-    const decision = await this.peek('inspect()', hit);
-    return resultOf(hit, decision, decision?.allowed === true);
+    const [decision] = await peek(this.engine.limiter, [hit]);
+    // A hit whose limit only a request could give is decided by the subject's override, or not at all.
+    if ((decision ?? hit).limit === UNKNOWN_LIMIT) throw needsRequest('inspect()', hit.budget, 'limit');
+    return resultOf(hit, decision);
   }
 
   /** Empties the subject's bucket and lifts its ban. */
@@ -168,7 +163,7 @@ export class RateLimiter {
       'route',
     ]);
     const budget = this.hits.budgetOf('setOverride()', policy, route);
-    await this.engine.store.override(budget, this.engine.subjects.ofPlain(budget, subject), {
+    await this.engine.store.override(budget, this.engine.calls.subjects.ofPlain(budget, subject), {
       limit: readLimit(limit, 'setOverride(): limit'),
       expiresInMs: optional(expiresInMs, 'setOverride(): expiresInMs', readDuration),
     });
@@ -180,7 +175,7 @@ export class RateLimiter {
       policy,
       readOptions(options, 'clearOverride()', ['route']).route,
     );
-    await this.engine.store.override(budget, this.engine.subjects.ofPlain(budget, subject), undefined);
+    await this.engine.store.override(budget, this.engine.calls.subjects.ofPlain(budget, subject), undefined);
   }
 
   /** Gives a policy another limit in every process on the store. An override still beats it. */
@@ -242,52 +237,19 @@ export class RateLimiter {
     return reportRoutes(table.routes, (policy) => limiter.switches.limitOf(policy));
   }
 
-  /** The hit has no ending to come, so it needs no reservation. */
-  private spend(hit: PolicyHit, subject: SubjectId): MaybePromise<RateLimitResult> {
-    if (hit.budget.meter === 'concurrency') {
-      throw new RateLimitConfigError(
-        `consume() would never free the slot of policy '${hit.budget.name}'. Use reserve() and settle().`,
-      );
-    }
-    if (hit.limit === UNKNOWN_LIMIT) throw needsRequest('consume()', hit.budget, 'limit');
-    const { privateStore, limiter } = this.engine;
-    if (limiter.switches.enforcement === 'off') return resultOf(hit, undefined, true);
-    if (privateStore === undefined) return this.spendShared(hit, subject);
-    return this.consumed(hit, subject, privateStore.takeOne(hit));
-  }
-
-  private async spendShared(hit: PolicyHit, subject: SubjectId): Promise<RateLimitResult> {
-    let outcomes;
-    try {
-      outcomes = await this.engine.store.take([hit]);
-    } catch (error) {
-      if (!(error instanceof StoreUnavailableError)) throw error;
-      this.engine.signals.events.send({ type: 'shed', reason: 'store', route: undefined });
-      throw this.storeFailure();
-    }
-    return this.consumed(hit, subject, outcomes[0]);
-  }
-
-  /** Reports the outcome of `consume`, and returns its result. */
-  private consumed(hit: PolicyHit, subject: SubjectId, outcome: Outcome | undefined): RateLimitResult {
-    const { signals, limiter } = this.engine;
-    const fits = outcome?.verdict === 'admitted';
-    if (outcome !== undefined && (!fits || signals.admissions.active))
-      signals.report(hit, outcome, limiter.decisionOf(hit, outcome), workOf(subject));
-    return resultOf(hit, outcome, fits);
+  private spend(caller: string, hit: PolicyHit, subject: SubjectId): MaybePromise<Reservation> {
+    if (hit.limit === UNKNOWN_LIMIT) throw needsRequest(caller, hit.budget, 'limit');
+    const reservation = new Reservation(this.engine.limiter, { idOf: () => String(subject) });
+    return andThen(reservation.add([hit]), () => {
+      if (reservation.refusal === 'store') throw this.storeFailure();
+      return reservation;
+    });
   }
 
   private setSwitch(name: string, value: SwitchValue, everywhere = false): Promise<void> {
     if (readFlag(everywhere, 'everywhere')) return this.engine.sharedSwitches.set(name, value);
     this.engine.limiter.switches.apply(name, value);
     return Promise.resolve();
-  }
-
-  /** A hit whose limit only a request could give is decided by the subject's override, or not at all. */
-  private async peek(caller: string, hit: PolicyHit): Promise<Decision | undefined> {
-    const [decision] = await this.engine.limiter.peek([hit]);
-    if ((decision ?? hit).limit === UNKNOWN_LIMIT) throw needsRequest(caller, hit.budget, 'limit');
-    return decision;
   }
 
   private storeFailure(): RateLimitException {

@@ -1,6 +1,8 @@
 import { Injectable, type CanActivate } from '@nestjs/common';
-import type { MaybePromise } from '../core/maybe-promise.js';
-import { ARRIVAL, CALL, enforce, REPLACED, type GuardContext } from './verdicts.js';
+import { watchHandler } from '../adapters/nest/handlers.js';
+import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import { CALL, enforce, REPLACED, type GuardContext } from './guard-context.js';
+import { handlerWatchOf } from './handler-watch.js';
 
 /**
  * Runs the policies that come after authentication. The module puts it behind every other guard.
@@ -20,6 +22,9 @@ export class TokenThrottleGuard implements CanActivate {
   canActivate(context: GuardContext): MaybePromise<true> {
     const call = context[CALL];
     if (this !== TokenThrottleGuard.last || call === undefined) return true;
-    return enforce(call, call.afterAuth(), context[ARRIVAL]);
+    return andThen(enforce(call, call.goOnTo('last guard')), (passes) => {
+      if (call.awaitsEnd) watchHandler(context.getArgs(), context.getType(), handlerWatchOf(call));
+      return passes;
+    });
   }
 }

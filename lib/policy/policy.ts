@@ -1,10 +1,6 @@
 import { digest } from '../core/digest.js';
+import { LONGEST_TIMER_MS, minutes } from '../core/durations.js';
 import type { AnyRequest } from '../core/http.js';
-import { readAmountOption, type Amount, type AmountOption } from '../meters/amount.js';
-import type { Ban, Stage } from '../meters/hit.js';
-import type { Metering, MeterOptions } from '../meters/meter.js';
-import { readMetering } from '../meters/meters.js';
-import { readRouteSelector, type RouteOptions, type RouteSelector } from './route-pattern.js';
 import {
   invalid,
   optional,
@@ -18,6 +14,11 @@ import {
   readWhole,
   type Whole,
 } from '../core/validation.js';
+import { readAmountOption, type Amount, type AmountOption } from '../meters/amount.js';
+import { UNLIMITED, type Ban, type Stage } from '../meters/hit.js';
+import type { Metering, MeterOptions } from '../meters/meter.js';
+import { meterOf, readMetering } from '../meters/meters.js';
+import { readRouteSelector, type RouteOptions, type RouteSelector } from './route-pattern.js';
 
 export type OnStoreFailure = 'local' | 'allow' | 'reject';
 
@@ -35,6 +36,8 @@ export interface PolicyOptions extends MeterOptions {
   by: 'ip' | 'bearer' | 'token' | { stage: Stage; key: KeyFunction };
   /** Units per window. 0 refuses everything. */
   limit: AmountOption;
+  /** How long a slot outlasts its caller or its response while the handler still runs. Default: ten minutes. */
+  maxHoldMs?: Whole;
   /** One budget over all covered routes (the default), one per route, or one per route and parameter values. */
   per?: 'subject' | 'route' | 'url';
   /** Narrows the module's routes. With `include: []` the policy applies only where a decorator names it. */
@@ -65,6 +68,7 @@ export interface Policy extends Metering {
   readonly per: 'subject' | 'route' | 'url';
   readonly routes: RouteSelector;
   readonly countIf: ((status: number) => boolean) | undefined;
+  readonly maxHoldMs: number;
   readonly ban: Ban | undefined;
   readonly shadow: boolean;
   readonly onStoreFailure: OnStoreFailure;
@@ -72,11 +76,17 @@ export interface Policy extends Metering {
 
 export const readLimit = (value: unknown, name: string): number => readWhole(value, name, 0);
 
+/** A limit that is given for one subject, where `Infinity` means none. */
+export const readComputedLimit = (value: unknown, name: string): number =>
+  value === Infinity ? UNLIMITED : readLimit(value, name);
+
 /** A cost of 0 is free. */
 export const readCost = (value: unknown, name: string): number => readWhole(value, name, 0);
 
 /** The limit of the two default policies. */
 export const DEFAULT_LIMIT = 120;
+
+export const DEFAULT_MAX_HOLD_MS = minutes(10);
 
 export const readOnStoreFailure = (value: unknown, name: string): OnStoreFailure =>
   readChoice(value, name, ['local', 'allow', 'reject']);
@@ -127,6 +137,14 @@ function checkRivals(options: Partial<PolicyOptions>, at: string): void {
   }
 }
 
+function readMaxHold({ maxHoldMs }: PolicyOptions, metering: Metering, at: string): number {
+  if (maxHoldMs === undefined) return DEFAULT_MAX_HOLD_MS;
+  if (meterOf(metering).isSlot) return readWhole(maxHoldMs, `${at}.maxHoldMs`, 1, LONGEST_TIMER_MS);
+  throw new RateLimitConfigError(
+    `${at} has maxHoldMs, but no slots to hold. Add concurrent: true, or remove it.`,
+  );
+}
+
 export function readPolicy(name: string, options: PolicyOptions, onStoreFailure: OnStoreFailure): Policy {
   // Names go into headers, and `@RateLimit('120')` has to mean a limit.
   if (!/^(?!\d+$)[!-~]([ -~]{0,62}[!-~])?$/.test(name)) {
@@ -140,6 +158,7 @@ export function readPolicy(name: string, options: PolicyOptions, onStoreFailure:
     'burst',
     'period',
     'concurrent',
+    'maxHoldMs',
     'per',
     'routes',
     'countIf',
@@ -149,13 +168,15 @@ export function readPolicy(name: string, options: PolicyOptions, onStoreFailure:
     'onStoreFailure',
   ]);
   checkRivals(options, at);
+  const metering = readMetering(options, at);
   return {
     name,
     declaredName: name,
     id: encodeURIComponent(name),
     ...readBy(options.by, `${at}.by`),
     limit: readAmountOption(options.limit, `${at}.limit`, readLimit),
-    ...readMetering(options, at),
+    ...metering,
+    maxHoldMs: readMaxHold(options, metering, at),
     per: readPer(options.per ?? 'subject', `${at}.per`),
     routes: readRouteSelector(options.routes, `${at}.routes`),
     countIf: optional(options.countIf, `${at}.countIf`, readFunction),
@@ -193,6 +214,9 @@ export function readOwnBudget(policy: Policy, place: string, options: OwnBudgetO
     per: readPer(per ?? 'subject', `${at}.per`),
   };
 }
+
+/** Whether the end of the work bears on the policy's hit. */
+export const awaitsEnd = (policy: Policy): boolean => policy.countIf !== undefined || meterOf(policy).isSlot;
 
 /** The policy called `name`; `user` says who asked, for the error. */
 export function namedPolicy(policies: ReadonlyMap<string, Policy>, name: string, user: string): Policy {

@@ -68,6 +68,10 @@ function splitPattern(pattern: unknown, name: string, expected: string): { metho
   return { method: method ?? 'ALL', path: parts[2].replace(/^(?![/*])/, '/').replace(/(?<=.)\/$/, '') };
 }
 
+/** Whether a route or a pattern for `own` covers a request's `method`. A HEAD runs the handler of a GET. */
+export const takesMethod = (own: string, method: string): boolean =>
+  own === method || own === 'ALL' || (own === 'GET' && method === 'HEAD');
+
 export function readPattern(pattern: RoutePattern, name: string): Pattern {
   const source = `${name} (${String(pattern)})`;
   if (typeof pattern === 'object' && typeof pattern?.source === 'string') {
@@ -86,7 +90,7 @@ export function readPattern(pattern: RoutePattern, name: string): Pattern {
   return {
     source,
     matches: (endpoint) =>
-      (method === 'ALL' || method === endpoint.method) &&
+      takesMethod(method, endpoint.method) &&
       (endpoint.declared ? matchesDeclared : matchesRequested)(endpoint.path),
   };
 }

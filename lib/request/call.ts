@@ -1,203 +1,252 @@
-import { Caller, type CallerHost } from '../caller/caller.js';
-import type { ProxyWatch } from '../caller/proxy-watch.js';
+import type { Caller } from '../caller/caller.js';
 import type { Subjects } from '../caller/subjects.js';
+import { Seat, type Capacity } from '../capacity/capacity.js';
+import type { Contract } from '../contracts/contract.js';
 import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
-import type { HttpRequest, HttpResponse, Params } from '../core/http.js';
+import { hasBody, type HttpRequest, type HttpResponse } from '../core/http.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
-import type { Charge } from '../limiter/charge.js';
-import type { Decision, OutageReason } from '../limiter/decision.js';
+import type { OutageReason } from '../limiter/decision.js';
 import type { Work } from '../limiter/events.js';
-import type { Limiter } from '../limiter/limiter.js';
+import type { Asker, Hits, RequestFunction } from '../limiter/hits.js';
+import { peek, type Limiter } from '../limiter/limiter.js';
 import { Reservation } from '../limiter/reservation.js';
 import type { PolicyHit } from '../limiter/store.js';
-import type { Outcome, Stage } from '../meters/hit.js';
+import { meterOf } from '../meters/meters.js';
 import type { Policy } from '../policy/policy.js';
-import type { Route } from '../routes/route.js';
-import { BudgetHeaders, type HeadersHost } from './budget-headers.js';
-import type { Asker, HitBuilder, RequestFunction } from './hit-builder.js';
-import { Lifetime } from './lifetime.js';
-import type { Platform } from './platform.js';
+import type { Match, Route } from '../routes/route.js';
+import { Ending, type HoldTimers } from './ending.js';
+import type { ExhaustedCallers } from './exhausted-callers.js';
+import { BudgetHeaders } from './headers.js';
+import { isProvisional, phaseAfter, type Phase, type Point } from './phases.js';
+import type { ProxyWatch } from './proxy-watch.js';
+import { isOver, whenComplete } from './response-end.js';
 
 /** A refusal, or undefined if the call may go on. */
-export type Verdict = MaybePromise<RefusalResponse | undefined>;
+export type MaybeRefusal = MaybePromise<RefusalResponse | undefined>;
 
-/** The parts of an app's limiter that a call uses. */
-export interface CallHost extends CallerHost, HeadersHost {
-  readonly settings: CallerHost['settings'] & HeadersHost['settings'];
-  readonly limiter: Limiter;
-  readonly privateStore: { takeOne(hit: PolicyHit): Outcome } | undefined;
-  readonly subjects: Subjects;
-  readonly hitBuilder: HitBuilder;
-  readonly platform: Platform;
-  readonly proxyWatch: ProxyWatch;
+/** A point that a call has reached, and its route as it is known there. */
+export interface Stop extends Match {
+  readonly point: Point;
+  /** The kind of request as the gate sees it, under which budgets that late charges use up are remembered. */
+  readonly kind?: string | undefined;
 }
 
-const refusesAddress = ({ by, allowed }: Decision): boolean => by === 'ip' && !allowed;
+/** The parts of an app's limiter that its calls use. */
+export interface CallParts {
+  readonly limiter: Limiter;
+  readonly hits: Hits;
+  readonly subjects: Subjects;
+  readonly contract: Contract;
+  readonly capacity: Capacity | undefined;
+  readonly exhausted: ExhaustedCallers;
+  readonly holdTimers: HoldTimers;
+  readonly proxyWatch: ProxyWatch;
+  callerOf(request: HttpRequest): Caller;
+}
 
-/** The way of one HTTP request, GraphQL root field or socket message through the two stages. */
+/** The policies that each point decides. The handler's only takes again the slots that a hang-up has freed. */
+const POLICIES: Record<Point, (route: Route) => readonly Policy[]> = {
+  gate: (route) => route.atGate,
+  'first guard': (route) => route.beforeAuth,
+  'last guard': (route) => route.afterAuth,
+  handler: () => [],
+  'no guard': (route) => route.beforeAuth.filter((policy) => !meterOf(policy).isSlot),
+};
+
+/**
+ * The way of one HTTP request, GraphQL root field or socket message. At each point that it reaches, `wantedAt`
+ * says which hits it should hold by then, and its reservation adds what is missing.
+ */
 export class Call implements Asker, Work {
-  readonly caller: Caller;
+  phase: Phase = 'new';
   readonly reservation: Reservation;
   /** Undefined on a socket. */
   readonly headers: BudgetHeaders | undefined;
-  reached = false;
-  /** The route whose first stage the gate has decided in full. */
-  decided: Route | undefined = undefined;
-  /** A charge for never reaching a guard, which a request whose caller has hung up may yet do. */
-  pending: Promise<unknown> | undefined = undefined;
-  routeName: string | undefined = undefined;
-  /** The calls of its GraphQL fields that may yet be settled. */
-  fields: Call[] | undefined = undefined;
-  private route: Route | undefined = undefined;
+  /** The calls of its GraphQL fields. */
+  readonly fields: Call[] = [];
+  private readonly caller: Caller;
+  private readonly seat: Seat | undefined;
+  private stop: Stop | undefined = undefined;
+  /** The point before, while it waits for the store or a function of the app's. */
+  private pending: Promise<unknown> | undefined = undefined;
   private failure: { readonly error: unknown } | undefined = undefined;
-  private amounts: Record<Stage, Map<RequestFunction, unknown>> | undefined = undefined;
-  private ownLifetime: Lifetime | undefined = undefined;
+  private evaluated: Partial<Record<Point, Map<RequestFunction, unknown>>> | undefined = undefined;
+  private ownEnding: Ending | undefined = undefined;
 
-  /** A field's `owner` is its HTTP request, whose response it shares with the other fields. */
+  /** A field's `owner` is its HTTP request, whose response and seat it shares with the other fields. */
   constructor(
-    private readonly host: CallHost,
+    private readonly parts: CallParts,
     readonly request: HttpRequest,
     readonly response?: HttpResponse,
-    private readonly owner?: Call,
+    readonly owner?: Call,
   ) {
-    this.caller = new Caller(host);
-    this.reservation = new Reservation(host.limiter, this);
-    this.headers = response && new BudgetHeaders(host, request, response);
+    const { limiter, contract, capacity } = parts;
+    this.caller = parts.callerOf(request);
+    this.reservation = new Reservation(limiter, this);
+    this.headers = response && new BudgetHeaders(contract, limiter.notices, request, response);
+    this.seat = owner?.seat ?? (response && capacity && new Seat(capacity));
+    owner?.fields.push(this);
   }
 
-  get address(): string {
-    return this.caller.address;
-  }
-
-  /** That of the HTTP request. On a socket there is none, and whoever runs the handler calls `end`. */
-  get lifetime(): Lifetime | undefined {
-    if (this.owner !== undefined) return this.owner.lifetime;
-    return (this.ownLifetime ??=
-      this.response && new Lifetime(this.reservation, this.request, this.response));
-  }
-
-  /** Whether `resume` would bring back all that matters of it. */
-  get isOnlyCharges(): boolean {
-    return (
-      this.headers?.isOnlyPair === true && (this.ownLifetime ?? this.fields ?? this.amounts) === undefined
-    );
-  }
-
-  /** Takes over from a call of the same request, which has passed its guards. */
-  resume(charges: Charge | undefined): this {
-    this.reached = true;
-    this.reservation.first = charges;
-    return this;
-  }
-
-  /** What `IpThrottleGuard` does: all of the first stage that the gate has not. */
-  beforeAuth(route: Route): Verdict {
-    if (this.pending !== undefined) return this.pending.then(() => this.beforeAuth(route));
-    // On Express, one handler can pass a request on to the next. What the first one spent stays spent.
-    const isFirst = !this.reached;
-    this.reached = true;
-    this.route = route;
-    if (route.exemption !== undefined || !this.isLimited(true)) return void (isFirst && this.release());
-    if (this.reservation.refusal !== undefined) return this.refusal();
-
-    const outage = this.host.limiter.mayShed ? this.enter(route.handler?.streamsEvents !== true) : undefined;
-    if (outage !== undefined) return this.shed(outage, route, route.beforeAuth, this.request.params);
-    if (route === this.decided && !this.caller.hasMoved && !this.ownLifetime?.isOver) {
-      this.headers?.expose();
-      return this.passOrFail(undefined);
+  /** Takes the call to a point of its way. */
+  reach(stop: Stop): MaybeRefusal {
+    // Points overlap when a caller hangs up, and each has to find what the one before has left.
+    if (this.pending !== undefined) return this.pending.then(() => this.reach(stop));
+    const before = this.phase;
+    const after = phaseAfter(before, stop.point);
+    if (after === undefined) {
+      const ranOn =
+        before === 'refused' && stop.point === 'first guard' && stop.route.exemption === undefined;
+      return ranOn ? this.refusal() : undefined;
     }
-    const hits = this.hitsOf(route.beforeAuth, route, this.request.params);
-    return this.orFail(andThen(hits, (wanted) => this.hold(wanted, route, isFirst)));
-  }
-
-  /** What `TokenThrottleGuard` does. */
-  afterAuth(): Verdict {
-    const route = this.route!;
-    const plain = route.plainAfterAuth;
-    if ((plain === undefined && route.afterAuth.length === 0) || !this.isLimited(false)) return undefined;
-    if (plain !== undefined && this.host.limiter.switches.leavePoliciesAlone) {
-      const verdict = this.holdPlain(plain, route);
-      return this.failure === undefined ? verdict : this.orFail(verdict);
+    this.phase = after;
+    this.stop = stop;
+    const result = this.decide(stop, before);
+    if (result instanceof Promise) {
+      const done = (): undefined => (this.pending = undefined);
+      this.pending = result.then(done, done);
     }
-    const hits = this.hitsOf(route.afterAuth, route, this.request.params);
-    if (Array.isArray(hits) && this.failure === undefined) return this.hold(hits, route);
-    return this.orFail(andThen(hits, (all) => this.hold(all, route)));
+    return result;
   }
 
-  hitsOf(policies: readonly Policy[], route: Route, params: Params | undefined): MaybePromise<PolicyHit[]> {
-    const { limiter, hitBuilder } = this.host;
-    return limiter.switches.enforcement === 'off' ? [] : hitBuilder.build(policies, route, params, this);
+  /** The same, for the points that follow the first guard. They have its route. */
+  goOnTo(point: 'last guard' | 'handler'): MaybeRefusal {
+    return this.reach({ point, route: this.stop!.route, params: this.request.params });
   }
 
-  /**
-   * Spends those of the hits that the call does not hold yet. If they are the `wholeStage`, what the gate took
-   * beyond them goes back, and so does the rest if they are refused.
-   */
-  hold(hits: readonly PolicyHit[], route: Route, wholeStage = false): Verdict {
-    const { reservation } = this;
-    if (wholeStage) reservation.keepOnly(hits);
-    const missing = reservation.missing(hits);
-    this.routeName = route.name;
-    return this.host.limiter.reserve(missing, reservation, () => this.conclude(route, wholeStage));
+  private decide(stop: Stop, before: Phase): MaybeRefusal {
+    const isLimited = this.isLimitedAt(stop);
+    const outage = isLimited ? this.enter(stop) : undefined;
+    if (outage !== undefined) return this.shed(outage, stop);
+    if (!isLimited && isProvisional(before)) this.seat?.free();
+
+    return andThen(this.wantedAt(stop, isLimited), (hits) => {
+      if (isProvisional(before)) this.reservation.keepOnly(hits);
+      return andThen(this.reservation.add(hits), () => this.answer(stop, before));
+    });
   }
 
-  /** `hitsOf` and `hold` in fewer steps, for the stage that most routes have. */
-  holdPlain(policy: Policy, route: Route): Verdict {
-    const { reservation, host } = this;
-    const hit = host.hitBuilder.buildPlain(policy, this);
-    if (hit === undefined) return this.hold([], route);
-    if (host.privateStore === undefined || reservation.chargeOf(hit)) return this.hold([hit], route);
-    this.routeName = route.name;
-    reservation.recordOne(hit, host.privateStore.takeOne(hit));
-    return this.conclude(route, false);
+  private isLimitedAt({ point, route }: Stop): boolean {
+    const { caller } = this;
+    if (route.exemption !== undefined || (point === 'last guard' && route.afterAuth.length === 0))
+      return false;
+    try {
+      if (point === 'last guard') caller.askSkip();
+      else if (point !== 'handler') caller.identify();
+    } catch (error) {
+      if (point === 'gate') return false;
+      if (this.isGuarded) this.fail(error);
+    }
+    return !caller.isExempt && (point !== 'gate' || caller.isKnownAtGate);
   }
 
-  /** Why the service cannot take the call now. If it can, an HTTP request that `isLoad` counts against its capacity. */
-  enter(isLoad: boolean): OutageReason | undefined {
-    const { reservation } = this.owner ?? this;
-    const outage = reservation.outage(this.response !== undefined);
-    if (outage !== undefined || this.response === undefined) return outage;
-    if (isLoad) reservation.takeCapacity();
-    else reservation.freeCapacity();
-    if (reservation.awaitsEnd) this.lifetime!.watch();
+  /** Takes a seat where the call is load on the process. Returns why the service cannot take it, if it cannot. */
+  private enter({ point, route }: Stop): OutageReason | undefined {
+    if (point === 'last guard' || point === 'no guard' || (point === 'gate' && !route.shedsAtGate))
+      return undefined;
+    const { seat } = this;
+    const { switches } = this.parts.limiter;
+    const isAdmitted = point === 'handler' && !(this.owner ?? this).ending.isOver;
+    if (!isAdmitted && switches.inMaintenance) return 'maintenance';
+    if (!isAdmitted && seat?.isAvailable === false && switches.enforcement === 'on') return 'capacity';
+    if (seat === undefined) return undefined;
+    // A body may be sent as slowly as its caller likes, and an event stream is idle for most of its life.
+    const isLoad = point === 'gate' ? !hasBody(this.request) : route.handler?.streamsEvents !== true;
+    if (isLoad) seat.take();
+    else seat.free();
     return undefined;
   }
 
-  /** Refuses with a 503 that shows the budgets of `policies`, if they can be read. */
-  async shed(
-    reason: OutageReason,
-    route: Route,
-    policies: readonly Policy[],
-    params?: Params,
-  ): Promise<RefusalResponse> {
-    this.routeName = route.name;
+  private wantedAt(stop: Stop, isLimited: boolean): MaybePromise<PolicyHit[]> {
+    const { limiter, hits, exhausted } = this.parts;
+    if (limiter.switches.enforcement === 'off') return [];
+    if (stop.point === 'handler') return this.reservation.forgetFreedSlots();
+    const own = isLimited ? hits.ofRequest(POLICIES[stop.point](stop.route), stop, this) : [];
+    if (stop.kind === undefined) return own;
+    return andThen(own, (wanted) => {
+      if (stop.point === 'gate') return exhausted.recall(this.caller, stop, wanted);
+      // Noted before the store has answered, since the caller's next request may come first.
+      const late = wanted.filter((hit) => !this.reservation.has(hit));
+      exhausted.note(this.caller, stop, late);
+      return wanted;
+    });
+  }
+
+  /** Acts on what the store has said. A failed function of the app's is thrown only now, so that it is not free. */
+  private answer(stop: Stop, before: Phase): RefusalResponse | undefined {
+    const { reservation } = this;
+    if (stop.kind !== undefined) this.parts.exhausted.update(this.caller, stop, reservation);
+    if (reservation.refusal !== undefined) this.becomeRefused(stop, before);
+    this.headers?.show(reservation.decisions);
+    // The end may have come already, and is then reached again for what this point has added.
+    if (this.awaitsEnd) this.ending.check();
+    if (this.seat !== undefined) this.owner?.ending.check();
+
+    if (reservation.refusal !== undefined) return this.refusal();
+    if (this.failure !== undefined) throw this.failure.error;
+    return undefined;
+  }
+
+  /** A refused stage spends nothing, unless the refusal is too late to keep the request from being served. */
+  private becomeRefused({ point }: Stop, before: Phase): void {
+    this.phase = 'refused';
+    const isTooLate =
+      point === 'no guard' && this.response !== undefined && isOver(this.request, this.response);
+    if (isProvisional(before) && !isTooLate) this.reservation.cancel();
+    if (this.owner === undefined) this.seat?.free();
+  }
+
+  /** Refuses with a 503, which shows the budgets of this point if they can be read. */
+  private async shed(reason: OutageReason, stop: Stop): Promise<RefusalResponse> {
+    const { limiter, hits } = this.parts;
     this.reservation.shed(reason);
-    const hits = (await this.hitsOf(policies, route, params)).filter(({ shadow }) => !shadow);
-    const decisions = await this.host.limiter.peek(hits).catch(() => []);
-    this.headers?.show(decisions, this.writesRaw(route));
+    this.becomeRefused(stop, this.phase);
+    const shown = POLICIES[stop.point](stop.route).filter((policy) => !limiter.switches.isShadow(policy));
+    const decisions = await peek(limiter, await hits.ofRequest(shown, stop, this)).catch(() => []);
+    this.headers?.show(decisions);
     return this.refusal();
   }
 
-  /** Gives back what the gate took, for a call that turns out not to be limited as the gate thought. */
-  release(): void {
-    this.reservation.keepOnly([]);
-    this.reservation.freeCapacity();
-    this.headers?.show([], false);
+  private refusal(): RefusalResponse {
+    const { limiter, contract, proxyWatch } = this.parts;
+    const { refusal: reason, decisions } = this.reservation;
+    if (reason !== 'budget') {
+      return serviceUnavailable(
+        contract,
+        reason!,
+        limiter.switches.waitMs(reason!),
+        Date.now(),
+        Math.random(),
+      );
+    }
+    if (decisions.some(({ by, allowed }) => by === 'ip' && !allowed))
+      proxyWatch.refused(this.caller.reported, this.request);
+    return tooManyRequests(contract, decisions, Date.now(), Math.random());
   }
 
-  /** Ends a field or a message, which has no response of its own. */
-  end(status: number | undefined): void {
-    if (status !== undefined) this.reservation.conclude(status);
-    this.reservation.freeSlots();
+  /** Whether it may hold anything that its end has to judge or free. */
+  get awaitsEnd(): boolean {
+    return this.seat !== undefined || this.reservation.awaitsEnd;
+  }
+
+  /** That of an HTTP request watches its response. For a field or a message, whoever runs it says when it is over. */
+  get ending(): Ending {
+    if (this.ownEnding !== undefined) return this.ownEnding;
+    const response = this.owner === undefined ? this.response : undefined;
+    const { holdTimers, limiter } = this.parts;
+    const ending = new Ending(this.reservation, response && this.seat, this, holdTimers, limiter.notices);
+    if (response !== undefined) whenComplete(this.request, response, (status) => ending.over(status));
+    return (this.ownEnding = ending);
+  }
+
+  /** The route of the point that it has reached last. */
+  get route(): Route | undefined {
+    return this.stop?.route;
   }
 
   /** Settles the request's own hit of a policy, or else that of the first of its fields that has one left. */
   settle(policy: string, units: number): void {
-    [this, ...(this.fields ?? [])].some(({ reservation }) => reservation.settle(policy, units));
-  }
-
-  idOf(policy: Policy): string | undefined {
-    return this.host.subjects.idOf(policy, this.request, this.address);
+    [this, ...this.fields].some(({ reservation }) => reservation.settle(policy, units));
   }
 
   /** Puts a refusal's own headers on the response. A field leaves that alone: the other fields go on. */
@@ -205,9 +254,23 @@ export class Call implements Asker, Work {
     if (this.owner === undefined) this.headers?.showRefusal(headers);
   }
 
-  evaluate(term: RequestFunction, { stage }: Policy): unknown {
-    const holder = this.owner ?? this;
-    const results = (holder.amounts ??= { 'before-auth': new Map(), 'after-auth': new Map() })[stage];
+  // What the maker of hits and the events ask of a call.
+
+  get address(): string {
+    return this.caller.address;
+  }
+
+  get isGuarded(): boolean {
+    return this.phase === 'guarded';
+  }
+
+  get routeName(): string | undefined {
+    return this.route?.name;
+  }
+
+  evaluate(term: RequestFunction): unknown {
+    const byPoint = ((this.owner ?? this).evaluated ??= {});
+    const results = (byPoint[this.stop!.point] ??= new Map<RequestFunction, unknown>());
     if (!results.has(term)) results.set(term, term(this.request));
     return results.get(term);
   }
@@ -216,51 +279,7 @@ export class Call implements Asker, Work {
     this.failure ??= { error };
   }
 
-  throwIfFailed(): void {
-    if (this.failure !== undefined) throw this.failure.error;
-  }
-
-  private isLimited(isFirstStage: boolean): boolean {
-    try {
-      if (isFirstStage) this.caller.identify(this.request);
-      else this.caller.askSkip(this.request);
-    } catch (error) {
-      this.fail(error);
-    }
-    return !this.caller.exempt;
-  }
-
-  /** A call on which a function of the app's has failed is charged first, so that failing is never free. */
-  private orFail(verdict: Verdict): Verdict {
-    return verdict instanceof Promise ? verdict.then((it) => this.passOrFail(it)) : this.passOrFail(verdict);
-  }
-
-  private passOrFail(refusal: RefusalResponse | undefined): RefusalResponse | undefined {
-    if (refusal === undefined) this.throwIfFailed();
-    return refusal;
-  }
-
-  private conclude(route: Route, wholeStage: boolean): RefusalResponse | undefined {
-    const { reservation } = this;
-    if (wholeStage && reservation.refusal !== undefined) reservation.cancel();
-    this.headers?.showHeld(reservation, this.writesRaw(route));
-    if (reservation.awaitsEnd && this.owner === undefined) this.lifetime?.watch();
-    return reservation.refusal === undefined ? undefined : this.refusal();
-  }
-
-  private refusal(): RefusalResponse {
-    const { limiter, settings, proxyWatch } = this.host;
-    const { refusal: reason, decisions } = this.reservation;
-    const nowMs = Date.now();
-    const random = Math.random();
-    if (reason !== 'quota') {
-      return serviceUnavailable(settings.contract, reason!, limiter.switches.waitMs(reason!), nowMs, random);
-    }
-    if (decisions.some(refusesAddress)) proxyWatch.refused(this.caller.reported, this.request);
-    return tooManyRequests(settings.contract, decisions, nowMs, random);
-  }
-
-  private writesRaw({ handler }: Route): boolean {
-    return handler?.takesResponse !== false || this.host.platform.writesRaw;
+  idOf(policy: Policy): string | undefined {
+    return this.parts.subjects.idOf(policy, this.request, this.address);
   }
 }

@@ -20,8 +20,12 @@ const CODES = new Map<unknown, number>([
 
 /** The HTTP status that an exception of Nest's, of a middleware or of a resolver stands for. */
 export function statusOf(error: unknown): number {
-  const failure = Object((error as Failure | undefined)?.originalError ?? error) as Failure;
-  const { status, statusCode, extensions } = failure;
-  const named = [failure.getStatus?.(), status, statusCode, extensions?.http?.status, extensions?.status];
-  return named.find((it) => typeof it === 'number') ?? CODES.get(extensions?.code) ?? 500;
+  try {
+    const failure = Object((error as Failure | undefined)?.originalError ?? error) as Failure;
+    const { status, statusCode, extensions } = failure;
+    const named = [failure.getStatus?.(), status, statusCode, extensions?.http?.status, extensions?.status];
+    return named.find((it) => typeof it === 'number') ?? CODES.get(extensions?.code) ?? 500;
+  } catch {
+    return 500;
+  }
 }

@@ -1,46 +1,91 @@
+import type { Caller } from '../caller/caller.js';
+import { partitionOf, type Subjects } from '../caller/subjects.js';
+import type { Clock } from '../core/clock.js';
 import { detach } from '../core/detach.js';
+import type { Reservation } from '../limiter/reservation.js';
 import { isSameBucket, type PolicyHit } from '../limiter/store.js';
+import type { Switches } from '../limiter/switches.js';
+import type { Match } from '../routes/route.js';
 
-const MAX_ADDRESSES = 10_000;
-const MAX_HITS_PER_ADDRESS = 16;
+export const MAX_CALLERS = 10_000;
+const MAX_HITS_PER_CALLER = 16;
 
-/** A hit that was charged late, and the kind of request, as the gate saw it, that made it. */
-export interface LateHit {
+/** A request's route, and the kind of request that the gate takes it for. */
+type Sighting = Match & { readonly kind?: string | undefined };
+
+interface LateHit {
   readonly hit: PolicyHit;
-  readonly origin: string;
+  /** When its budget has room again. */
+  untilMs: number;
 }
 
+const keyOf = ({ address }: Caller, { kind }: Sighting): string => `${address} ${kind}`;
+
 /**
- * The budgets that requests have used up without reaching the guard, by the address that sent them. The gate
- * cannot work out such a hit by itself, so it makes the same one again. The store decides, as for any hit.
+ * Until when an address has no budget for a route whose requests do not reach the guard. The gate cannot work out
+ * such a hit by itself, so it makes the same one again. The store decides, so a reset holds at once.
  */
 export class ExhaustedCallers {
-  private readonly byAddress = new Map<string, readonly LateHit[]>();
+  private readonly late = new Map<string, LateHit[]>();
 
-  get isEmpty(): boolean {
-    return this.byAddress.size === 0;
+  constructor(
+    private readonly subjects: Subjects,
+    private readonly switches: Switches,
+    private readonly clock: Clock,
+  ) {}
+
+  /** Remembers the hits of a late charge, until `update` finds that they have room. */
+  note(caller: Caller, sighting: Sighting, hits: readonly PolicyHit[]): void {
+    if (hits.length === 0) return;
+    const key = keyOf(caller, sighting);
+    const others = this.late.get(key)?.filter((it) => !hits.some((hit) => isSameBucket(it.hit, hit))) ?? [];
+    const noted = hits.map((hit) => ({
+      hit: { ...hit, subject: detach(hit.subject) },
+      untilMs: hit.period?.endMs ?? this.clock.now() + hit.budget.windowMs,
+    }));
+    this.late.delete(key);
+    if (this.late.size >= MAX_CALLERS) this.late.delete(this.late.keys().next().value!);
+    this.late.set(detach(key), [...others, ...noted].slice(-MAX_HITS_PER_CALLER));
   }
 
-  recall(address: string): readonly LateHit[] {
-    return this.byAddress.get(address) ?? [];
-  }
-
-  note(address: string, hit: PolicyHit, origin: string): void {
-    const others = this.recall(address).filter((it) => it.origin !== origin || !isSameBucket(it.hit, hit));
-    if (!this.byAddress.delete(address) && this.byAddress.size >= MAX_ADDRESSES) {
-      this.byAddress.delete(this.byAddress.keys().next().value!);
+  /** The gate's `own` hits, and those that this request would make again if it were let through. */
+  recall(caller: Caller, sighting: Sighting, own: PolicyHit[]): PolicyHit[] {
+    if (this.late.size === 0 || !caller.mayBeHeldAtGate()) return own;
+    const hits = [...own];
+    for (const { hit, untilMs } of this.late.get(keyOf(caller, sighting)) ?? []) {
+      const isDecided =
+        hits.some(({ budget }) => budget === hit.budget) || this.switches.isShadow(hit.budget);
+      if (!isDecided && this.clock.now() < untilMs && this.repeats(caller, sighting, hit)) hits.push(hit);
     }
-    const kept = { hit: { ...hit, subject: detach(hit.subject) }, origin };
-    this.byAddress.set(detach(address), [...others.slice(1 - MAX_HITS_PER_ADDRESS), kept]);
+    return hits;
   }
 
-  forget(address: string, hit: PolicyHit): void {
-    const others = this.recall(address).filter((it) => !isSameBucket(it.hit, hit));
-    if (others.length === 0) this.byAddress.delete(address);
-    else this.byAddress.set(address, others);
+  /** Learns from the store's answers how long each budget stays used up, and forgets those that are not. */
+  update(caller: Caller, sighting: Sighting, reservation: Reservation): void {
+    if (this.late.size === 0) return;
+    const key = keyOf(caller, sighting);
+    const now = this.clock.now();
+    const entries = this.late.get(key) ?? [];
+    for (const entry of entries.filter(({ hit }) => reservation.has(hit))) {
+      const { remaining = Infinity, retryAfterMs = 0, resetMs = 0 } = reservation.decisionOf(entry.hit) ?? {};
+      const isSpent = remaining < entry.hit.cost && !entry.hit.shadow;
+      entry.untilMs = isSpent
+        ? Math.min(now + (retryAfterMs || resetMs), entry.hit.period?.endMs ?? Infinity)
+        : now;
+    }
+    const live = entries.filter(({ untilMs }) => untilMs > now);
+    if (live.length === 0) this.late.delete(key);
+    else this.late.set(key, live);
   }
 
-  clear(): void {
-    this.byAddress.clear();
+  /** Where the key needs the body, the address has to stand for it. */
+  private repeats({ request, address }: Caller, { route, params }: Sighting, hit: PolicyHit): boolean {
+    const { budget, subject, partition } = hit;
+    if (route.beforeAuth.includes(budget) && partitionOf(budget, route, params) !== partition) return false;
+    try {
+      return (this.subjects.ofRequest(budget, request, address) ?? subject) === subject;
+    } catch {
+      return true;
+    }
   }
 }

@@ -1,12 +1,8 @@
 import type { IncomingMessage, Server, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { RefusalResponse } from '../contracts/respond.js';
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
-import type { Log } from '../limiter/events.js';
-import type { Route } from '../routes/route.js';
-import { Arrival, type ArrivalHost } from './arrival.js';
-import { statusOf } from './error-status.js';
 import {
+  hasBody,
   rawOf,
   rawRequestOf,
   type HttpRequest,
@@ -14,40 +10,82 @@ import {
   type Middleware,
   type Next,
 } from '../core/http.js';
-import { onRaw } from './platform.js';
-import { RefusalSummary } from './refusal-summary.js';
-import { RequestSlot } from './request-slot.js';
+import { andThen, attempt } from '../core/maybe-promise.js';
+import { FREE, type Match, type Route } from '../routes/route.js';
+import { Call, type CallParts, type MaybeRefusal } from './call.js';
+import { statusOf } from './error-status.js';
+import { phaseAfter } from './phases.js';
+import { onRaw, type Platform } from './platform.js';
+import type { RefusalSummary } from './refusal-summary.js';
+import { whenOver } from './response-end.js';
+import type { RouteFinder } from './route-finder.js';
 
 /** Sends a refusal whose headers are on the response. */
 export type Answer = (refusal: RefusalResponse, route: Route, ...args: Parameters<Middleware>) => unknown;
+
+/** The requests that are free as a rule, and the statuses by which they turn out to be something else. */
+const COUNTS_IF = {
+  file: (status: number) => status >= 400,
+  preflight: (status: number) => status === 401 || status === 403,
+};
+
+/** An HTTP request as the gate first saw it. */
+export interface Arrival {
+  readonly call: Call;
+  readonly match: Match;
+  readonly free: keyof typeof COUNTS_IF | undefined;
+  /** Settles when the gate has let it in or answered it, if that takes time. */
+  decided: Promise<unknown> | undefined;
+}
+
+function freeKindOf(request: HttpRequest, route: Route): Arrival['free'] {
+  const { method, headers } = request;
+  if (headers.authorization !== undefined) return undefined;
+  if (method === 'OPTIONS' && headers['access-control-request-method'] !== undefined && !hasBody(request))
+    return 'preflight';
+  return route.mayBeFile && (method === 'GET' || method === 'HEAD') ? 'file' : undefined;
+}
+
+const kindOf = ({ free, match }: Arrival): string =>
+  free ? `${free} ${match.route.name}` : match.route.name;
 
 /** A TCP connection that was reset before its address could be read has no budget to spend, and nobody to answer. */
 const hasVanished = (socket: Socket): boolean =>
   socket.remoteAddress === undefined && (socket.destroyed || socket.localPort !== undefined);
 
-/** The front of the app: it sees each HTTP request before any middleware does, and before its body is read. */
+export interface GateParts {
+  readonly calls: CallParts;
+  readonly platform: Platform;
+  readonly routeFinder: RouteFinder;
+  /** Undefined where the app mounts the gate itself, behind its access logger. */
+  readonly summary: RefusalSummary | undefined;
+  readonly answer: Answer;
+}
+
+/**
+ * The front of the app. It sees each HTTP request before any middleware does and before its body is read, takes
+ * what the request line and the headers decide, and charges the rest if the request never reaches a guard.
+ */
 export class Gate {
   /** CORS middleware that modules apply, which no adapter can tell from other middleware. */
   readonly moduleCors: Middleware[] = [];
-  private readonly arrivals = new RequestSlot<Arrival>();
-  private readonly summary: RefusalSummary;
+  /** Keeps the arrival on Node's request. An app may be mounted inside another, so each has a key of its own. */
+  private readonly key = Symbol('rate limit');
+  /** A socket can outlive the app. What it owes is then dropped. */
+  private isClosed = false;
 
-  constructor(
-    private readonly host: ArrivalHost & { readonly log: Log },
-    private readonly isManual: boolean,
-    private readonly answer: Answer,
-  ) {
-    this.summary = new RefusalSummary(host.log);
-  }
+  constructor(private readonly parts: GateParts) {}
 
-  mount(server: Server | undefined): void {
-    if (this.host.platform.setsPrototypes)
-      server?.prependListener('request', (request, response) => this.prepare(request, response));
-    this.host.platform.mount((request, response, next) => {
-      if (hasVanished(request.socket)) return void request.socket.destroy();
+  /** With `'manual'`, it only takes note of requests here, and runs where the app mounts it. */
+  mount(server: Server | undefined, mode: 'auto' | 'manual'): void {
+    this.parts.platform.mount((request, response, next) => {
+      if (hasVanished(request.socket)) {
+        request.socket.destroy();
+        return;
+      }
       const arrival = this.arrivalOf(request, response);
-      if (this.isManual) next();
-      else this.run(arrival, next);
+      if (mode === 'auto') this.run(arrival, next);
+      else next();
     });
     // Node remembers a peer's address once it has been read, and an upgraded connection does not pass the gate.
     for (const event of ['connection', 'secureConnection'])
@@ -58,62 +96,84 @@ export class Gate {
   }
 
   find(request: HttpRequest): Arrival | undefined {
-    return this.arrivals.get(rawRequestOf(request));
+    return (rawRequestOf(request) as unknown as Record<symbol, Arrival | undefined>)[this.key];
   }
 
   arrivalOf(request: HttpRequest, response: HttpResponse): Arrival {
-    const raw = rawRequestOf(request);
-    let arrival = this.arrivals.get(raw);
-    if (arrival === undefined) this.arrivals.set(raw, (arrival = new Arrival(this.host, request, response)));
+    const known = this.find(request);
+    if (known !== undefined) return known;
+    const match = this.parts.routeFinder.find(request);
+    const call = new Call(this.parts.calls, request, response);
+    const arrival = { call, match, free: freeKindOf(request, match.route), decided: undefined };
+    (rawRequestOf(request) as unknown as Record<symbol, Arrival>)[this.key] = arrival;
     return arrival;
   }
 
-  /** Decides, and either calls `next` or answers. It does so once for each request. */
+  /** Decides, and either calls `next` or answers. */
   run(arrival: Arrival, next: Next): void {
-    if (arrival.progress !== undefined) return next();
-    arrival.progress = true;
-    const verdict = arrival.decide();
-    const done =
-      verdict instanceof Promise
-        ? verdict.then((refusal) => this.act(arrival, refusal, next))
-        : this.act(arrival, verdict, next);
-    if (done instanceof Promise) arrival.progress = done.catch(next);
+    const { route, params } = arrival.free ? FREE : arrival.match;
+    const result = arrival.call.reach({ point: 'gate', route, params, kind: kindOf(arrival) });
+    const done = andThen(result, (refusal) =>
+      refusal === undefined ? this.letIn(arrival, next) : this.turnAway(arrival, refusal, next),
+    );
+    if (done instanceof Promise) arrival.decided = done.catch(next);
   }
 
   /** Runs for a request that is about to get a 404 or the answer to an `error`. Returns whether it is to get that. */
   async screen(request: HttpRequest, response: HttpResponse, next: Next, error?: unknown): Promise<boolean> {
     const arrival = this.arrivalOf(request, response);
     const status = error === undefined ? 404 : statusOf(error);
-    const refusal = await arrival.catchUp(status, status === 404);
+    const refusal = await this.chargeLate(arrival, status, status === 404 ? 'unserved' : 'served');
     arrival.call.headers?.expose();
     if (refusal !== undefined) await this.refuse(arrival, refusal, next);
     return refusal === undefined;
   }
 
   close(): void {
-    this.summary.close();
+    this.isClosed = true;
+    this.parts.summary?.close();
   }
 
-  /** Once the framework has replaced a request's prototype, V8 is slow to read its members, and slower to add one. */
-  private prepare(request: IncomingMessage, response: ServerResponse): void {
+  private letIn(arrival: Arrival, next: Next): void {
     try {
-      this.arrivalOf(request as HttpRequest, response);
-    } catch {
-      // The URL cannot be parsed, which the framework will find and answer.
+      next();
+    } finally {
+      // Most requests have reached the guard by now, and need no watching.
+      if (arrival.call.phase === 'gated') this.watch(arrival);
     }
   }
 
-  private act(arrival: Arrival, refusal: RefusalResponse | undefined, next: Next): MaybePromise<unknown> {
-    if (refusal === undefined) {
-      // Most requests have reached the guard by the time that `next` returns, and need no watching.
-      try {
-        return next();
-      } finally {
-        arrival.watch();
-      }
-    }
-    if (!this.isManual) this.summary.add(refusal.refusal, arrival.match.route.name);
+  private watch(arrival: Arrival): void {
     const { request, response } = arrival.call;
+    whenOver(request, response!, (status) => {
+      if (this.isClosed || arrival.call.isGuarded) return;
+      attempt(() => this.chargeLate(arrival, status, 'served')).catch((error) =>
+        this.parts.calls.limiter.notices.failure(
+          'A request that reached no guard met an error at its end',
+          error,
+        ),
+      );
+    });
+  }
+
+  /** Charges a request that ends, or is about to, without having reached a guard. */
+  private chargeLate(
+    arrival: Arrival,
+    status: number | undefined,
+    fate: 'served' | 'unserved',
+  ): MaybeRefusal {
+    const { call, match, free } = arrival;
+    if (phaseAfter(call.phase, 'no guard') === undefined) return undefined;
+    const isFree = free !== undefined && (status === undefined || !COUNTS_IF[free](status));
+    const { route, params } = isFree ? FREE : this.parts.routeFinder.findAgain(call.request, match, fate);
+    // A missing file is refused in place of its 404, so the gate need not refuse the files that exist.
+    const kind = free === 'file' && fate === 'unserved' ? undefined : kindOf(arrival);
+    return call.reach({ point: 'no guard', route, params, kind });
+  }
+
+  private turnAway(arrival: Arrival, refusal: RefusalResponse, next: Next): unknown {
+    const { request, response } = arrival.call;
+    this.parts.summary?.add(refusal.refusal, arrival.match.route.name);
     // Only a browser's request needs the app's CORS headers, and it says where it comes from.
     const cors = request.headers.origin === undefined ? undefined : this.runCors(request, response!);
     return andThen(cors, () => this.refuse(arrival, refusal, next));
@@ -123,12 +183,12 @@ export class Gate {
     const { request, response } = call;
     if (rawOf(response!).headersSent) return undefined;
     call.showRefusal(refusal);
-    return this.answer(refusal, match.route, request, response!, next);
+    return this.parts.answer(refusal, match.route, request, response!, next);
   }
 
   /** CORS middleware that fails, or objects to the origin, only leaves its headers out. */
   private async runCors(request: HttpRequest, response: HttpResponse): Promise<void> {
-    for (const middleware of [...this.host.platform.cors(request), ...this.moduleCors.map(onRaw)]) {
+    for (const middleware of [...this.parts.platform.cors(request), ...this.moduleCors.map(onRaw)]) {
       await new Promise((done) => middleware(request, response, done)).catch(() => undefined);
     }
   }
@@ -137,9 +197,8 @@ export class Gate {
   private checkContinue(server: Server, request: IncomingMessage, response: ServerResponse): void {
     if (server.listenerCount('checkContinue') > 1) return;
     server.emit('request', request, response);
-    void andThen(
-      this.find(request as HttpRequest)?.progress,
-      () => response.headersSent || response.writeContinue(),
-    );
+    void andThen(this.find(request as HttpRequest)?.decided, () => {
+      if (!response.headersSent) response.writeContinue();
+    });
   }
 }

@@ -11,16 +11,10 @@ export interface Adapter {
 export interface Platform {
   /** Whether the router comes after the app's middleware, which can then send a request elsewhere. */
   readonly routesLast: boolean;
-  /** Whether the app may answer on Node's response, past the adapter's own. */
-  readonly writesRaw: boolean;
-  /** Whether the framework replaces the prototype of each request. */
-  readonly setsPrototypes?: boolean;
   /** Runs `gate` ahead of the app's middleware. */
   mount(gate: Middleware): void;
   /** Runs `step` for each request that nothing has answered, where Nest's not-found handler does not see all. */
   mountLast(step: Middleware): void;
-  /** What decides the route beside the method: the path that was asked for, or the one that the router has matched. */
-  pathOf(request: HttpRequest): string | undefined;
   /** Offers the paths that the adapter's router matches for the request, in its order, until one is accepted. */
   match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void;
   /** The declared path of the route that is running. */

@@ -1,6 +1,6 @@
 import type { Refusal } from '../contracts/contract.js';
 import { inBackground } from '../core/background.js';
-import type { Log } from '../limiter/events.js';
+import type { Log } from '../core/log.js';
 
 const INTERVAL_MS = 10_000;
 const SHOWN = 3;
@@ -18,7 +18,10 @@ export class RefusalSummary {
     const cause = isOutage ? `@${refusal.reason}` : refusal.decision.policy;
     const byCause = this.counts.get(route) ?? this.counts.set(route, new Map()).get(route)!;
     const known = byCause.get(cause);
-    if (known !== undefined) return void known.count++;
+    if (known !== undefined) {
+      known.count++;
+      return;
+    }
     const kind = `${refusal.status} on ${route} (${isOutage ? refusal.reason : `policy '${cause}'`})`;
     byCause.set(cause, { kind, count: 1 });
     if (this.timer === undefined) this.tick();

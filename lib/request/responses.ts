@@ -5,7 +5,6 @@ import { rawOf, type HttpRequest, type HttpResponse } from '../core/http.js';
 /** A response that wraps Node's and keeps a list of headers of its own, as Fastify's does. */
 interface Reply extends HttpResponse {
   header(name: string, value: string): Reply;
-  removeHeader(name: string): unknown;
   getHeaders(): OutgoingHttpHeaders;
   code(status: number): Reply;
   send(body: string): unknown;
@@ -18,40 +17,13 @@ const MAX_DRAIN_BYTES = 65_536;
 const LINGER_MS = 2000;
 
 const JSON_TYPE = 'application/json; charset=utf-8';
-const MAX_NAMES = 64;
-const lowerCased = new Map<string, string>();
 
-/** Fastify lower-cases each name, and a name that is a new string each time is slow to store. */
-function lowerCase(name: string): string {
-  let lower = lowerCased.get(name);
-  if (lower === undefined) {
-    lower = name.toLowerCase();
-    if (lowerCased.size < MAX_NAMES) lowerCased.set(name, lower);
+/** Sets them where they replace those that the app has set. */
+export function setHeaders(response: HttpResponse, headers: HeaderValues): void {
+  for (const [name, value] of Object.entries(headers)) {
+    if (response.raw === undefined) rawOf(response).setHeader(name, value);
+    else (response as Reply).header(name, value);
   }
-  return lower;
-}
-
-/** A reply sends its own list of headers faster than Node's, but not if something `writesRaw`, to Node's response. */
-export function setHeaders(response: HttpResponse, headers: HeaderValues, writesRaw = false): void {
-  const raw = rawOf(response);
-  if (raw === (response as object) || writesRaw)
-    for (const name in headers) raw.setHeader(name, headers[name]!);
-  else for (const name in headers) (response as Reply).header(lowerCase(name), headers[name]!);
-}
-
-/** `setHeaders` for the `X-RateLimit` pair, which most responses get. A loop over names takes as long as setting them. */
-export function setPair(response: HttpResponse, pair: HeaderValues, writesRaw: boolean): void {
-  const raw = rawOf(response);
-  const { 'X-RateLimit-Limit': limit, 'X-RateLimit-Remaining': remaining } = pair;
-  if (raw === (response as object) || writesRaw) {
-    raw.setHeader('X-RateLimit-Limit', limit!);
-    raw.setHeader('X-RateLimit-Remaining', remaining!);
-  } else (response as Reply).header('x-ratelimit-limit', limit!).header('x-ratelimit-remaining', remaining!);
-}
-
-export function removeHeader(response: HttpResponse, name: string): void {
-  (response as Reply).removeHeader(name);
-  response.raw?.removeHeader(name);
 }
 
 /** Lets a page on another origin read these headers, if the app's CORS set-up lets it read the response. */
@@ -85,13 +57,18 @@ export function sendRefusal(
   const contentType = type === undefined ? JSON_TYPE : type.includes(';') ? type : `${type}; charset=utf-8`;
   const reply = raw === (response as object) ? undefined : (response as Reply);
   const lingers = hasLongWayToGo(raw);
-  if (reply !== undefined && !lingers)
-    return void reply.code(status).header('content-type', contentType).send(text);
+  if (reply !== undefined && !lingers) {
+    reply.code(status).header('content-type', contentType).send(text);
+    return;
+  }
 
   reply?.hijack();
   reply?.header('content-type', contentType);
   raw.setHeader('Content-Type', contentType).setHeader('Content-Length', Buffer.byteLength(text));
-  if (!lingers) return void raw.writeHead(status).end(text);
+  if (!lingers) {
+    raw.writeHead(status).end(text);
+    return;
+  }
   // Node drains the request as soon as the response ends, so the whole of it is sent and the end put off.
   raw.writeHead(status, { ...reply?.getHeaders(), connection: 'close' }).flushHeaders();
   raw.write(text);

@@ -1,7 +1,10 @@
-import type { Policy } from '../policy/policy.js';
-import { createRoute } from '../routes/route.js';
-import { Call, type CallHost } from './call.js';
 import type { HttpRequest } from '../core/http.js';
+import { standingOf } from '../limiter/decision.js';
+import type { Asker } from '../limiter/hits.js';
+import { peek } from '../limiter/limiter.js';
+import type { Policy } from '../policy/policy.js';
+import { FREE } from '../routes/route.js';
+import type { CallParts } from './call.js';
 
 /** Where a caller stands with one policy. */
 export interface Usage {
@@ -13,31 +16,35 @@ export interface Usage {
   readonly resetMs: number;
 }
 
-const NO_ROUTE = createRoute(
-  { name: 'usage', method: '', path: '', identity: '', handler: undefined },
-  { beforeAuth: [], afterAuth: [], cost: 1, exemption: undefined },
-);
-
 /** The enforced policies that have one budget for the request's caller, whichever routes they cover. */
 export async function usageOf(
-  host: CallHost,
+  parts: Pick<CallParts, 'limiter' | 'hits' | 'subjects' | 'callerOf'>,
   policies: Iterable<Policy>,
   request: HttpRequest,
 ): Promise<Usage[]> {
-  const call = new Call(host, request);
-  call.reached = true;
-  call.caller.identify(request);
+  const caller = parts.callerOf(request);
+  caller.identify();
+  const { address } = caller;
   const hasKey = (policy: Policy): boolean => {
     try {
-      return host.subjects.ofRequest(policy, request, call.address) !== undefined;
+      return parts.subjects.ofRequest(policy, request, address) !== undefined;
     } catch {
       // The key is in the body of another route's requests.
       return false;
     }
   };
+  const failures: unknown[] = [];
+  const results = new Map<unknown, unknown>();
+  const asker: Asker = {
+    request,
+    address,
+    isGuarded: true,
+    evaluate: (term) => (results.has(term) ? results : results.set(term, term(request))).get(term),
+    fail: (error) => failures.push(error),
+  };
   const own = [...policies].filter((it) => it.per === 'subject' && !it.shadow && hasKey(it));
-  const hits = await host.hitBuilder.build(own, NO_ROUTE, undefined, call);
-  call.throwIfFailed();
-  const decisions = await host.limiter.peek(hits.map((hit) => ({ ...hit, shadow: false })));
-  return decisions.map(({ policy, limit, remaining, resetMs }) => ({ policy, limit, remaining, resetMs }));
+  const hits = await parts.hits.ofRequest(own, FREE, asker);
+  if (failures.length > 0) throw failures[0];
+  const decisions = await peek(parts.limiter, hits);
+  return decisions.map((it) => ({ policy: it.policy, ...standingOf(it), resetMs: it.resetMs }));
 }

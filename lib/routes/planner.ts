@@ -1,10 +1,11 @@
 import { minutes } from '../core/durations.js';
 import { RateLimitConfigError, readRecord, type Whole } from '../core/validation.js';
 import { readAmountOption, type Amount } from '../meters/amount.js';
+import { meterOf } from '../meters/meters.js';
 import { namedPolicy, readCost, readOwnBudget, type Policy } from '../policy/policy.js';
 import { includes, selects, type Endpoint, type RouteSelector } from '../policy/route-pattern.js';
+import type { CostOption, OwnBudgets, Place } from './places.js';
 import { costOf, type Plan } from './route.js';
-import type { CostOption, OwnBudgets, Place } from './rules.js';
 
 /** The policies, and the routes that are limited at all. */
 export interface Coverage {
@@ -64,8 +65,8 @@ export class RoutePlanner {
     const policies = declared.flatMap(({ name }) => active.get(name) ?? []);
     for (const policy of policies) checkCost(costOf({ cost }, policy), policy, endpoint);
     // Nothing tells us when a guard turns a gateway's message down, so its slots are taken behind the guards.
-    const isEarly = ({ stage, meter }: Policy): boolean =>
-      stage === 'before-auth' && !(meter === 'concurrency' && endpoint.method === 'MESSAGE');
+    const isEarly = (policy: Policy): boolean =>
+      policy.stage === 'before-auth' && !(meterOf(policy).isSlot && endpoint.method === 'MESSAGE');
     return {
       beforeAuth: policies.filter(isEarly),
       afterAuth: policies.filter((policy) => !isEarly(policy)),

@@ -1,21 +1,20 @@
 import type { Amount } from '../meters/amount.js';
+import { meterOf } from '../meters/meters.js';
 import type { Policy } from '../policy/policy.js';
 import { costOf, fullNameOf, policiesOf, type Route } from './route.js';
 
 /** Such as `ip: 10 per 60 s (own budget)`. */
 export function describePolicy(policy: Policy, limit = policy.limit): string {
-  const { name, id, meter, windowMs, burst, calendar, per, shadow } = policy;
+  const { name, id, per, shadow } = policy;
+  const { span, notes: ownNotes } = meterOf(policy).list(policy);
   const notes = [
-    burst && (typeof burst === 'number' ? `burst ${burst}` : 'a computed burst'),
-    calendar?.timeZone,
-    calendar?.anchor && "from the subject's anchor",
+    ...ownNotes,
     limit !== policy.limit && 'by setLimit',
     id.includes('@') && 'own budget',
     per !== 'subject' && `per ${per}`,
     shadow && 'shadow',
   ];
   const note = notes.filter(Boolean).join(', ');
-  const span = meter === 'concurrency' ? 'at once' : `per ${calendar?.every ?? `${windowMs / 1000} s`}`;
   return `${name}: ${typeof limit === 'number' ? limit : 'a computed limit'} ${span}${note && ` (${note})`}`;
 }
 

@@ -1,6 +1,6 @@
 import { METHODS } from 'node:http';
 import { RateLimitConfigError } from '../core/validation.js';
-import type { Endpoint, ExternalRoute } from '../policy/route-pattern.js';
+import { takesMethod, type Endpoint, type ExternalRoute } from '../policy/route-pattern.js';
 import { RoutePlanner, type Coverage } from './planner.js';
 import { anyOf, createRoute, fullNameOf, policiesOf, type Handler, type Plan, type Route } from './route.js';
 
@@ -15,7 +15,7 @@ const budgetsOf = (plan: Plan): string =>
 /** Of the routes of one handler on one path, the one that takes `method`. */
 const forMethod = (routes: readonly Route[], method: string): Route | undefined =>
   routes.find((route) => route.method === method) ??
-  routes.find((route) => route.method === 'ALL' || (route.method === 'GET' && method === 'HEAD'));
+  routes.find((route) => takesMethod(route.method, method));
 
 /** What a path that the router has matched leads to. */
 export interface Destination {
@@ -86,6 +86,10 @@ export class RouteTable {
 
   get hasExternalRoutes(): boolean {
     return this.external.length > 0;
+  }
+
+  isExternal(route: Route): boolean {
+    return this.external.some(({ routes }) => routes.includes(route));
   }
 
   /** The entry of `externalRoutes` that covers a requested path. */

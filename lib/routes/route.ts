@@ -1,6 +1,8 @@
+import type { Params } from '../core/http.js';
 import type { Amount } from '../meters/amount.js';
-import type { Policy } from '../policy/policy.js';
-import type { Place } from './rules.js';
+import { meterOf } from '../meters/meters.js';
+import { awaitsEnd, type Policy } from '../policy/policy.js';
+import type { Place } from './places.js';
 
 /** A method of the app's that serves HTTP requests, a GraphQL root field or a gateway's messages. */
 export interface Handler {
@@ -46,23 +48,24 @@ export interface Route extends Plan {
   readonly handler: Handler | undefined;
   /** The policies that the request line and the headers decide. */
   readonly atGate: readonly Policy[];
-  /** Whether those are all of the first stage, and go by nothing that middleware is likely to change. */
-  readonly endsAtGate: boolean;
-  /** The policy of a stage that has only one, if it is plain: each request makes the same hit but for its subject. */
-  readonly plainAtGate: Policy | undefined;
-  readonly plainAfterAuth: Policy | undefined;
   /** Whether the gate can tell that the request is one to shed. */
   readonly shedsAtGate: boolean;
   /** Whether the path may as well be that of a static file: it is undeclared, or the route takes any name. */
   readonly mayBeFile: boolean;
 }
 
+/** A request's route, and the values of its parameters. */
+export interface Match {
+  readonly route: Route;
+  readonly params: Params | undefined;
+}
+
 type Description = Pick<Route, 'name' | 'method' | 'path' | 'identity' | 'handler'> &
   Partial<Pick<Route, 'atGate' | 'shedsAtGate' | 'mayBeFile'>>;
 
-export function costOf({ cost }: Pick<Plan, 'cost'>, { declaredName, meter }: Policy): Amount {
-  if (typeof cost === 'object') return cost.get(declaredName) ?? 1;
-  return meter === 'concurrency' ? 1 : cost;
+export function costOf({ cost }: Pick<Plan, 'cost'>, policy: Policy): Amount {
+  if (typeof cost === 'object') return cost.get(policy.declaredName) ?? 1;
+  return meterOf(policy).isSlot ? 1 : cost;
 }
 
 /** Whether a policy's hit can be made without calling a function of the app's. */
@@ -71,17 +74,9 @@ const isFixed = (policy: Policy, cost: Plan['cost']): boolean =>
     (it) => typeof it !== 'function',
   );
 
-function plainOf([policy, ...others]: readonly Policy[], cost: Plan['cost']): Policy | undefined {
-  if (policy === undefined || others.length > 0 || !isFixed(policy, cost)) return undefined;
-  const { per, shadow, calendar } = policy;
-  return per === 'subject' && !shadow && !calendar && costOf({ cost }, policy) === 1 ? policy : undefined;
-}
-
-/** Every route is made here, so that all have one shape: V8 would slow every request otherwise. */
 export function createRoute(described: Description, { beforeAuth, afterAuth, cost, exemption }: Plan): Route {
   const { name, method, path, identity, handler } = described;
   const atGate = described.atGate ?? beforeAuth.filter((policy) => isFixed(policy, cost));
-  const endsAtGate = beforeAuth.every((it) => atGate.includes(it) && it.by === 'ip' && it.per !== 'url');
   return {
     name,
     method,
@@ -93,13 +88,19 @@ export function createRoute(described: Description, { beforeAuth, afterAuth, cos
     cost,
     exemption,
     atGate,
-    endsAtGate,
-    plainAtGate: endsAtGate ? plainOf(atGate, cost) : undefined,
-    plainAfterAuth: plainOf(afterAuth, cost),
     shedsAtGate: described.shedsAtGate ?? exemption === undefined,
     mayBeFile: described.mayBeFile ?? /^\/[:{]|\*/.test(path),
   };
 }
+
+/** Stands for the route of what no policy covers, such as a static file. */
+export const FREE: Match = {
+  route: createRoute(
+    { name: 'free', method: '', path: '', identity: '', handler: undefined },
+    { beforeAuth: [], afterAuth: [], cost: 1, exemption: 'it is no request to a route' },
+  ),
+  params: undefined,
+};
 
 /**
  * Stands for routes between which only the handlers' own filters choose, such as the versions of a path. The gate
@@ -129,6 +130,9 @@ export function anyOf(routes: readonly Route[]): Route {
 }
 
 export const policiesOf = ({ beforeAuth, afterAuth }: Plan): Policy[] => [...beforeAuth, ...afterAuth];
+
+/** Whether the end of a call bears on any of its hits. */
+export const needsEnd = (plan: Plan): boolean => policiesOf(plan).some(awaitsEnd);
 
 /** With the version or host that tells it from other routes on its path. */
 export const fullNameOf = ({ name, handler }: Route): string =>

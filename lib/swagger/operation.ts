@@ -1,11 +1,12 @@
-import type { OpenAPIObject } from './open-api.js';
 import type { Contract } from '../contracts/contract.js';
 import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
 import { toDecision, type Decision } from '../limiter/decision.js';
 import type { Amount } from '../meters/amount.js';
+import { meterOf } from '../meters/meters.js';
 import type { Policy } from '../policy/policy.js';
 import { describeCost, describePolicy } from '../routes/report.js';
 import { costOf, policiesOf, type Route } from '../routes/route.js';
+import type { OpenAPIObject } from './open-api.js';
 
 export type Operation = NonNullable<OpenAPIObject['paths'][string]['get']>;
 type Response = Extract<Operation['responses'][string], { description: string }>;
@@ -28,12 +29,8 @@ function exhausted(budget: Policy): Decision {
   const limit = example(budget.limit);
   const period = budget.calendar?.periodAt(0);
   const burst = budget.burst && example(budget.burst);
-  const waitMs =
-    budget.meter === 'concurrency'
-      ? 1000
-      : period
-        ? period.endMs
-        : budget.windowMs / (burst ? limit || 1 : 1);
+  const windowMs = period?.endMs ?? budget.windowMs;
+  const waitMs = meterOf(budget).waitWhenSpentMs({ limit, windowMs, burst });
   return toDecision(
     { budget, subject: '', partition: '', limit, cost: 1, shadow: false, burst, period },
     { verdict: 'refused', limit, remaining: 0, retryAfterMs: waitMs, resetMs: waitMs, receipt: undefined },
@@ -42,18 +39,13 @@ function exhausted(budget: Policy): Decision {
 
 /** A policy as an entry of `x-rate-limits`. What a function gives is left out. */
 function entryOf(policy: Policy, route: Route): object {
-  const { name, by, per, meter, windowMs, calendar } = policy;
+  const { name, by, per } = policy;
   const amounts = Object.entries({ limit: policy.limit, burst: policy.burst, cost: costOf(route, policy) });
-  const span = calendar
-    ? { period: calendar.every, timeZone: calendar.timeZone }
-    : meter === 'concurrency'
-      ? { concurrent: true }
-      : { windowSeconds: windowMs / 1000 };
   return {
     policy: name,
     by,
     per,
-    ...span,
+    ...meterOf(policy).list(policy).entry,
     ...Object.fromEntries(amounts.filter(([, amount]) => typeof amount === 'number')),
   };
 }

@@ -1,40 +1,36 @@
 import type { HttpRequest } from '../../core/http.js';
-import { linkingRequest } from '../../graphql/context.js';
 import { errorMembersOf } from '../../graphql/refusal-error.js';
 import { errorPrototypeOf, type Schema } from '../../graphql/schema.js';
-import type { Connections } from '../../graphql/socket-documents.js';
+import type { SocketDocuments } from '../../graphql/socket-documents.js';
+import { linkingRequest } from './context.js';
 
 interface Connection {
   readonly extra: { readonly request: HttpRequest };
 }
 
-type Hook = (connection: Connection, id: string, payload: { query: string }, ...rest: unknown[]) => unknown;
+type Hook = (connection: Connection, ...rest: unknown[]) => unknown;
 
-/** The options of graphql-ws that see a document before it is parsed, and once it has proved valid. */
+/** The option of graphql-ws that sees a document before it is parsed. */
 export interface GraphqlWsHooks {
   readonly onSubscribe?: Hook;
-  readonly context: Hook;
 }
 
 /** Counts the documents on Apollo's graphql-ws. */
 export function countingGraphqlWs(
-  hooks: GraphqlWsHooks,
+  own: GraphqlWsHooks,
   schema: Schema,
-  connections: Connections,
+  documents: SocketDocuments,
 ): GraphqlWsHooks {
   const errorPrototype = errorPrototypeOf(schema);
   return {
-    async onSubscribe(...args) {
-      const [connection, , { query }] = args;
-      const documents = connections.of(connection.extra.request);
-      const refusal = await documents.receive(query);
+    async onSubscribe(connection, ...rest) {
+      const refusal = await documents.receive(connection.extra.request);
       if (refusal !== undefined)
         return [Object.assign(Object.create(errorPrototype) as object, errorMembersOf(refusal))];
-      const answer = await documents.during(() => hooks.onSubscribe?.(...args));
+      const answer = await own.onSubscribe?.(connection, ...rest);
       if (!(answer && typeof answer === 'object' && 'contextValue' in answer)) return answer;
       // An app that builds the context here is not asked for one later.
       return { ...answer, contextValue: await linkingRequest(() => answer.contextValue)(connection) };
     },
-    context: (...args) => connections.of(args[0].extra.request).during(() => hooks.context(...args)),
   };
 }

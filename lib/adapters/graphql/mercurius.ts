@@ -1,8 +1,11 @@
+import type { RefusalResponse } from '../../contracts/respond.js';
 import type { HttpRequest } from '../../core/http.js';
 import type { Document } from '../../graphql/documents.js';
 import type { FieldCap } from '../../graphql/field-cap.js';
 import { errorMembersOf } from '../../graphql/refusal-error.js';
-import type { SocketDocuments } from '../../graphql/socket-documents.js';
+
+/** Charges one document of a connection. */
+type Receive = () => Promise<RefusalResponse | undefined>;
 
 interface Socket {
   readonly isPaused: boolean;
@@ -31,33 +34,28 @@ export interface Fastify {
 }
 
 /** The operation that a message starts, in either protocol. What cannot be read here may yet be one to Mercurius. */
-function operationIn(data: unknown): { id?: unknown; query?: unknown } | undefined {
+function operationIn(data: unknown): { id?: unknown } | undefined {
   try {
-    const { type, id, payload } = JSON.parse(String(data)) as {
-      type?: unknown;
-      id?: unknown;
-      payload?: { query?: unknown };
-    };
-    return type === 'subscribe' || type === 'start' ? { id, query: payload?.query } : undefined;
+    const { type, id } = JSON.parse(String(data)) as { type?: unknown; id?: unknown };
+    return type === 'subscribe' || type === 'start' ? { id } : undefined;
   } catch {
     return {};
   }
 }
 
 /** Mercurius parses a document before any of its hooks runs, so messages are read on their way to it, in order. */
-function screenMessages(socket: Socket, documents: SocketDocuments): void {
+function screenMessages(socket: Socket, receive: Receive): void {
   const emit = socket.emit.bind(socket);
 
   async function isRefused(data: unknown): Promise<boolean> {
     const operation = operationIn(data);
-    const verdict = operation && documents.receive(operation.query);
-    if (verdict === undefined) return false;
+    if (operation === undefined) return false;
     // Messages must not pile up behind a slow store, nor refusals before a client that does not read.
     const wasPaused = socket.isPaused;
     socket.pause();
-    const refusal = await verdict;
+    const refusal = await receive();
     if (refusal !== undefined) {
-      const text = JSON.stringify({ type: 'error', id: operation!.id, payload: [errorMembersOf(refusal)] });
+      const text = JSON.stringify({ type: 'error', id: operation.id, payload: [errorMembersOf(refusal)] });
       await new Promise<void>((sent) => socket.send(text, sent));
     }
     if (!wasPaused) socket.resume();
@@ -75,14 +73,14 @@ function screenMessages(socket: Socket, documents: SocketDocuments): void {
 }
 
 /**
- * Counts and caps the documents on the WebSocket that Mercurius is about to serve at `path`. `documentsOf` gives
+ * Counts and caps the documents on the WebSocket that Mercurius is about to serve at `path`. `receiverOf` gives
  * undefined for a request of another route, since routes may share a WebSocket server.
  */
 export function countMercuriusSockets(
   app: Fastify,
   path: string,
   cap: FieldCap,
-  documentsOf: (request: HttpRequest, url: string) => SocketDocuments | undefined,
+  receiverOf: (request: HttpRequest, url: string) => Receive | undefined,
 ): void {
   // Mercurius does not validate a subscription, and tells a socket only that some rule has failed.
   const capping: Hook = (_schema, document, { request }) => {
@@ -95,8 +93,8 @@ export function countMercuriusSockets(
     this.graphql.addHook('preValidation', capping);
     this.graphql.addHook('preSubscriptionExecution', capping);
     this.websocketServer.on('connection', (socket, request) => {
-      const documents = documentsOf(request, url);
-      if (documents !== undefined) screenMessages(socket, documents);
+      const receive = receiverOf(request, url);
+      if (receive !== undefined) screenMessages(socket, receive);
     });
   });
 }

@@ -1,15 +1,14 @@
 import type { HttpRequest } from '../../core/http.js';
-import { linkingRequest } from '../../graphql/context.js';
 import type { FieldCap } from '../../graphql/field-cap.js';
 import { errorMembersOf } from '../../graphql/refusal-error.js';
-import type { Connections } from '../../graphql/socket-documents.js';
+import type { SocketDocuments } from '../../graphql/socket-documents.js';
+import { linkingRequest } from './context.js';
 
 interface Server {
   specifiedRules: readonly unknown[];
 }
 
 interface Params {
-  readonly query: unknown;
   context: unknown;
 }
 
@@ -24,19 +23,18 @@ export type OnOperation = (this: Server, message: { id: unknown }, params: Param
 export const countingOperations = (
   own: OnOperation | undefined,
   cap: FieldCap,
-  connections: Connections,
+  documents: SocketDocuments,
 ): OnOperation =>
   async function (message, params, socket) {
     // Its `validationRules` option would replace the standard rules, which only the server has.
     if (!this.specifiedRules.includes(cap.rule)) this.specifiedRules = [...this.specifiedRules, cap.rule];
-    const documents = connections.of(socket.upgradeReq);
-    const refusal = await documents.receive(params.query);
+    const refusal = await documents.receive(socket.upgradeReq);
     if (refusal !== undefined) {
       // The server sends more than the message only of a list of errors, and then leaves the operation open.
       setImmediate(() => socket.send(JSON.stringify({ type: 'complete', id: message.id }), () => undefined));
       throw Object.assign(new Error(), { errors: [errorMembersOf(refusal)] });
     }
-    const answer = own ? await documents.during(() => own.call(this, message, params, socket)) : params;
+    const answer = own ? await own.call(this, message, params, socket) : params;
     if (typeof answer !== 'object' || answer === null) return answer;
     const context = await linkingRequest(() => (answer as Params).context)(socket.upgradeReq);
     return Object.assign(answer, { context });

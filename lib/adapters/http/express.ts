@@ -68,8 +68,6 @@ class RouteIndex {
 
 export class ExpressPlatform implements Platform {
   readonly routesLast = true;
-  readonly writesRaw = true;
-  readonly setsPrototypes = true;
   readonly currentPath = runningPath;
   private readonly app: Express;
   private readonly indexes = new Map<string, RouteIndex>();
@@ -111,10 +109,8 @@ export class ExpressPlatform implements Platform {
   }
 
   /** Mounted middleware that answers leaves its part of the path in `baseUrl`, as an outer app does its own. */
-  pathOf(request: HttpRequest): string {
-    // The request may be one that Express has not seen yet.
-    const path = Reflect.get(this.app.request, 'path', request) as string;
-    const { baseUrl } = request as RoutedRequest;
+  private pathOf(request: HttpRequest): string {
+    const { path, baseUrl } = request as RoutedRequest;
     return baseUrl && this.app.parent === undefined ? baseUrl + path : path;
   }
 

@@ -26,7 +26,6 @@ export class FastifyPlatform implements Platform {
   private readonly app: Fastify;
   private readonly mountedCors: { prefix: string; middleware: Middleware }[] = [];
   private gate: Middleware = (_request, _reply, next) => next();
-  private middleware: readonly unknown[] | undefined;
   private contextKey: symbol | undefined;
 
   /** Hooks run in the order in which they were added, so ours is added before the app can add any. */
@@ -49,10 +48,6 @@ export class FastifyPlatform implements Platform {
     };
   }
 
-  get writesRaw(): boolean {
-    return (this.middleware ??= this.internal('fastify-middie-middlewares'))?.length !== 0;
-  }
-
   mount(gate: Middleware): void {
     this.gate = gate;
   }
@@ -67,10 +62,6 @@ export class FastifyPlatform implements Platform {
       step(Object.setPrototypeOf(request, prototype) as HttpRequest, reply, () =>
         answer(error, request, reply),
       );
-  }
-
-  pathOf(request: HttpRequest): string | undefined {
-    return this.currentPath(request);
   }
 
   match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void {

@@ -35,8 +35,6 @@ const pathOf = (request: HttpRequest): string =>
 /** Nest's own `NodeAdapter`. */
 export class NodePlatform implements Platform {
   readonly routesLast = true;
-  readonly writesRaw = true;
-  readonly pathOf = pathOf;
   readonly currentPath = runningPath;
   private readonly router: Router;
 

@@ -1,7 +1,7 @@
+import { runningPath, type Adapter, type Platform } from '../../request/platform.js';
 import { ExpressPlatform } from './express.js';
 import { FastifyPlatform } from './fastify.js';
 import { NodePlatform } from './node.js';
-import { runningPath, type Adapter, type Platform } from '../../request/platform.js';
 
 const PLATFORMS: Record<string, new (adapter: Adapter) => Platform> = {
   express: ExpressPlatform,
@@ -12,10 +12,8 @@ const PLATFORMS: Record<string, new (adapter: Adapter) => Platform> = {
 /** With no HTTP server, or on an adapter of somebody else's, there is no gate and the guards do all the work. */
 export const GUARDS_ONLY: Platform = {
   routesLast: false,
-  writesRaw: true,
   mount: () => undefined,
   mountLast: () => undefined,
-  pathOf: () => undefined,
   match: () => undefined,
   currentPath: runningPath,
   addressOf: ({ socket }) => socket.remoteAddress,

@@ -18,10 +18,10 @@ import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import { MetadataScanner, type ApplicationConfig, type ModulesContainer } from '@nestjs/core';
 import { RoutePathFactory } from '@nestjs/core/router/route-path-factory.js';
 import { RateLimitConfigError } from '../../core/validation.js';
-import type { DriverOptions } from '../../graphql/fields.js';
-import type { Handler } from '../../routes/route.js';
-import type { Place } from '../../routes/rules.js';
 import { placesOf } from '../../nest/rate-limit.decorator.js';
+import type { Place } from '../../routes/places.js';
+import type { Handler } from '../../routes/route.js';
+import type { DriverOptions } from '../graphql/driver.js';
 
 type Method = Pick<Handler, 'methodName' | 'callbacks' | 'places'> & { readonly type: Type };
 type Version = VersioningOptions['defaultVersion'];

@@ -1,6 +1,5 @@
 // The places where the module reaches past Nest's documented API. Tests pin each on every supported version.
 import {
-  RequestMethod,
   type CanActivate,
   type HttpServer,
   type MiddlewareConsumer,
@@ -8,9 +7,9 @@ import {
   type WebSocketAdapter,
 } from '@nestjs/common';
 import type { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
-import type { DriverOptions } from '../../graphql/fields.js';
 import type { HttpRequest, HttpResponse, Middleware, Next } from '../../core/http.js';
 import type { Platform } from '../../request/platform.js';
+import type { DriverOptions } from '../graphql/driver.js';
 import { graphqlModulesOf } from './discovery.js';
 
 /** An `APP_GUARD` would run after those of the root module and of modules imported earlier. */
@@ -61,42 +60,6 @@ export function beforeRouting(adapter: HttpServer, start: () => void): void {
     adapter.init = init;
     await init?.();
     start();
-  };
-}
-
-/**
- * Has `around` run each route of a marked handler, from its guards to its reply. An interceptor would miss
- * the guards, and cost a fifth of Fastify's throughput.
- */
-export function aroundRoutes(
-  adapter: HttpServer,
-  around: (callback: object, run: () => unknown, ...args: Parameters<Middleware>) => unknown,
-): void {
-  const verbs = Object.keys(RequestMethod).map((name) => name.toLowerCase());
-  const router = adapter as unknown as Record<string, ((...args: unknown[]) => unknown) | undefined>;
-  for (const verb of verbs) {
-    const register = router[verb]?.bind(adapter);
-    if (register === undefined) continue;
-    router[verb] = (...args) => {
-      const route = args.at(-1) as Middleware;
-      const callback = typeof route === 'function' ? originalOf(route) : route;
-      if (callback === route) return register(...args);
-      const wrapped: Middleware = (...given) => around(callback, () => route(...given), ...given);
-      // The adapter reads the route's version from the function, and its options from the metadata.
-      Object.defineProperty(Object.assign(wrapped, route), 'name', { value: route.name });
-      for (const key of Reflect.getMetadataKeys(route))
-        Reflect.defineMetadata(key, Reflect.getMetadata(key, route), wrapped);
-      return register(...args.slice(0, -1), wrapped);
-    };
-  }
-}
-
-/** Tells `listener` when a handler's result is handed to the adapter. Fastify's route runs on until all of it is sent. */
-export function onReply(adapter: HttpServer, listener: (response: HttpResponse) => void): void {
-  const reply = adapter.reply.bind(adapter);
-  adapter.reply = (response: HttpResponse, ...rest): unknown => {
-    listener(response);
-    return reply(response, ...rest);
   };
 }
 

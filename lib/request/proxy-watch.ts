@@ -1,46 +1,15 @@
-import { addressSubject } from './address.js';
+import { addressSubject } from '../caller/address.js';
+import { forwardedBy } from '../caller/forwarded-by.js';
 import { detach } from '../core/detach.js';
-import type { Log, Signals } from '../limiter/events.js';
 import type { HttpRequest } from '../core/http.js';
+import type { Log } from '../core/log.js';
+import type { Signals } from '../limiter/events.js';
 
 /** So many different callers refused under one address show that it is a proxy's. */
 const CALLERS = 5;
 const MAX_SUSPECTS = 1000;
 /** A platform has a few addresses. More than this, and it is callers who make up the header. */
 const MAX_REPORTS = 3;
-const MAX_HOPS = 16;
-
-/** The headers that a proxy may send in place of `X-Forwarded-For`, and how to read each. */
-const OTHER_HEADERS: Record<string, string> = {
-  'x-real-ip': "request.headers['x-real-ip']",
-  forwarded: 'request.headers.forwarded?.match(/.*for="?([^";,]+)/i)?.[1]',
-};
-
-/** Someone on whose behalf an address says that it calls, and the setting that would count that caller instead. */
-export function forwardedBy(
-  address: string | undefined,
-  { headers, socket }: HttpRequest,
-): { caller: string; setting: string } | undefined {
-  const forwardedFor = headers['x-forwarded-for'] as string | undefined;
-  if (forwardedFor !== undefined) {
-    const hops = [
-      socket.remoteAddress ?? '',
-      ...forwardedFor
-        .split(',')
-        .slice(-MAX_HOPS)
-        .reverse()
-        .map((it) => it.trim()),
-    ];
-    const index = hops.indexOf(address ?? hops[0]!);
-    // A proxy on the caller's own machine repeats the address.
-    const next = index < 0 ? -1 : hops.findIndex((hop, at) => at > index && hop !== hops[index]);
-    return next < 0 ? undefined : { caller: hops[next]!, setting: `proxies: ${next}` };
-  }
-  if (address && address !== socket.remoteAddress) return undefined;
-  const name = Object.keys(OTHER_HEADERS).find((it) => headers[it] !== undefined);
-  if (name === undefined) return undefined;
-  return { caller: String(headers[name]), setting: `clientAddress: (request) => ${OTHER_HEADERS[name]}` };
-}
 
 /** Notices that many callers are being refused under one address, because it is a proxy that the app has not named. */
 export class ProxyWatch {

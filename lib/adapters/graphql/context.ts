@@ -1,4 +1,4 @@
-import { isRequest, type HttpRequest } from '../core/http.js';
+import { isRequest, type HttpRequest } from '../../core/http.js';
 
 /** Servers copy a context, and an enumerable symbol goes with it. */
 const REQUEST = Symbol('request');

@@ -1,11 +1,13 @@
-import { partitionOf } from './caller/subjects.js';
-import { RateLimitConfigError, readOptions, readWhole, type Whole } from './core/validation.js';
-import type { PolicyHit } from './limiter/store.js';
-import { readBurst } from './meters/amount.js';
-import type { Anchor } from './meters/quota/calendar.js';
-import type { Engine } from './nest/engine.js';
-import { namedPolicy, readLimit, type Policy, type SubjectId } from './policy/policy.js';
-import { policiesOf } from './routes/route.js';
+import { partitionOf, type Subjects } from '../caller/subjects.js';
+import { RateLimitConfigError, readOptions, readWhole, type Whole } from '../core/validation.js';
+import { readBurst } from '../meters/amount.js';
+import type { Anchor } from '../meters/quota/calendar.js';
+import { namedPolicy, readComputedLimit, type Policy, type SubjectId } from '../policy/policy.js';
+import type { RouteTable } from '../routes/route-table.js';
+import { policiesOf } from '../routes/route.js';
+import type { Hits } from './hits.js';
+import type { PolicyHit } from './store.js';
+import type { Switches } from './switches.js';
 
 export interface BudgetOptions {
   /** The budget that the policy has on this route, such as `'POST /v1/auth/login'`, rather than its shared one. */
@@ -22,7 +24,7 @@ export interface BucketOptions extends BudgetOptions {
 export interface ConsumeOptions extends BucketOptions {
   /** Default: 1. */
   cost?: Whole;
-  /** The subject's limit. A policy whose limit is a function of the request needs it. */
+  /** The subject's limit, or `Infinity`. A policy whose limit is a function of the request needs it. */
   limit?: Whole;
   /** The same for `burst`. */
   burst?: Whole;
@@ -40,14 +42,20 @@ export function needsRequest(caller: string, { name }: Policy, what: string): Ra
   );
 }
 
-/** Makes hits for code that has no request, and names a policy and a subject instead. `caller` is for errors. */
+/** Finds the hit for code that has no request, and names a policy and a subject instead. `caller` is for errors. */
 export class NamedHits {
-  constructor(private readonly engine: Engine) {}
+  constructor(
+    private readonly policies: ReadonlyMap<string, Policy>,
+    private readonly tableOf: () => RouteTable,
+    private readonly switches: Switches,
+    private readonly subjects: Subjects,
+    private readonly hits: Hits,
+  ) {}
 
   budgetOf(caller: string, name: string, routeName: string | undefined): Policy {
-    const policy = namedPolicy(this.engine.settings.policies, name, caller);
+    const policy = namedPolicy(this.policies, name, caller);
     if (routeName === undefined) return policy;
-    const route = this.engine.table.named(String(routeName));
+    const route = this.tableOf().named(String(routeName));
     const budget = policiesOf(route).find((applied) => applied.name === name);
     if (budget !== undefined) return budget;
     throw new RateLimitConfigError(`${caller}: policy '${name}' does not apply to ${route.name}.`);
@@ -61,31 +69,27 @@ export class NamedHits {
     leastCost = 1,
   ): PolicyHit {
     if (options !== undefined) readOptions(options, caller, KNOWN);
-    const { limiter, subjects, clock } = this.engine;
     const budget = this.budgetOf(caller, name, options?.route);
     const { calendar } = budget;
-    const standing = limiter.switches.limitOf(budget);
+    const standing = this.switches.limitOf(budget);
     const isSet = standing !== budget.limit;
     const limit =
-      isSet || options?.limit === undefined ? standing : readLimit(options.limit, `${caller}: limit`);
+      isSet || options?.limit === undefined ? standing : readComputedLimit(options.limit, `${caller}: limit`);
     const burst = options?.burst === undefined ? budget.burst : readBurst(options.burst, `${caller}: burst`);
     if (typeof burst === 'function') throw needsRequest(caller, budget, 'burst');
     if (calendar?.anchor !== undefined && options?.anchor === undefined)
       throw needsRequest(caller, budget, 'anchor');
-    return {
-      budget,
-      subject: subjects.ofPlain(budget, subject),
-      partition: budget.per === 'subject' ? '' : this.partitionOf(caller, budget, options),
+    const partition = budget.per === 'subject' ? '' : this.partitionOf(caller, budget, options);
+    return this.hits.make(budget, this.subjects.ofPlain(budget, subject), partition, {
       limit: typeof limit === 'number' ? limit : UNKNOWN_LIMIT,
       cost: options?.cost === undefined ? 1 : readWhole(options.cost, `${caller}: cost`, leastCost),
-      shadow: limiter.isShadow(budget),
       burst,
-      period: calendar?.periodAt(clock.now(), calendar.readAnchor(options?.anchor, `${caller}: anchor`)),
-    };
+      anchorMs: calendar?.readAnchor(options?.anchor, `${caller}: anchor`),
+    });
   }
 
   private partitionOf(caller: string, budget: Policy, { route, params }: BucketOptions = {}): string {
-    const found = route === undefined ? undefined : this.engine.table.named(route);
+    const found = route === undefined ? undefined : this.tableOf().named(route);
     if (
       found !== undefined &&
       (budget.per === 'route' || params !== undefined || !found.path.includes(':'))

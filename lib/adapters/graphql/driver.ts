@@ -1,0 +1,116 @@
+import type { HttpRequest } from '../../core/http.js';
+import type { Document } from '../../graphql/documents.js';
+import type { FieldCap } from '../../graphql/field-cap.js';
+import type { GraphqlFields } from '../../graphql/fields.js';
+import type { Info, Schema } from '../../graphql/schema.js';
+import type { SocketDocuments } from '../../graphql/socket-documents.js';
+import type { Call } from '../../request/call.js';
+import type { Route } from '../../routes/route.js';
+import { asSeenIn, linkingRequest, requestOf, type Context } from './context.js';
+import { countingGraphqlWs, type GraphqlWsHooks } from './graphql-ws.js';
+import { countMercuriusSockets, type Fastify } from './mercurius.js';
+import { countingOperations, type OnOperation } from './subscriptions-transport-ws.js';
+
+type Transport =
+  { context?: unknown; onSubscribe?: GraphqlWsHooks['onSubscribe']; onOperation?: OnOperation } | boolean;
+
+/** What Nest's GraphQL module starts its driver with. */
+export interface DriverOptions {
+  readonly schema?: Schema;
+  context?: unknown;
+  validationRules?: unknown[] | ((...args: unknown[]) => unknown[]);
+  subscriptions?: { 'graphql-ws'?: Transport; 'subscriptions-transport-ws'?: Transport };
+  readonly installSubscriptionHandlers?: boolean;
+  /** Mercurius's counterpart of `subscriptions`. */
+  readonly subscription?: unknown;
+  readonly path?: string;
+}
+
+/** The app that Mercurius runs in. */
+export interface MercuriusHost {
+  readonly app: Fastify;
+  /** Fastify's request for one of Node's, if it came by the route at `url`. */
+  requestAt(raw: HttpRequest, url: string): HttpRequest | undefined;
+}
+
+export interface DriverParts {
+  /** The routes of the root fields. */
+  readonly routes: readonly Route[];
+  readonly fields: GraphqlFields;
+  readonly documents: SocketDocuments;
+  readonly cap: FieldCap;
+  /** Undefined on any adapter but Fastify's. */
+  readonly mercurius: MercuriusHost | undefined;
+}
+
+const optionsOf = (transport: Transport): Exclude<Transport, boolean> => ({ ...(transport as object) });
+
+/** Connects Apollo's and Mercurius's drivers to the limiter, through the options that they start with. */
+export class GraphqlDrivers {
+  /** The contexts of operations that had too many fields. */
+  private readonly oversize = new WeakMap<object, Error>();
+
+  constructor(private readonly parts: DriverParts) {}
+
+  /** The options with which a driver links each context to its request, and counts and caps documents. */
+  instrument(options: DriverOptions): DriverOptions {
+    const { routes, fields, documents, cap, mercurius } = this.parts;
+    const { schema, context, validationRules = [] } = options;
+    if (schema) for (const route of routes) fields.watch(schema, route);
+    if (options.subscription && mercurius) {
+      countMercuriusSockets(mercurius.app, options.path ?? '/graphql', cap, (raw, url) => {
+        const request = mercurius.requestAt(raw, url);
+        return request && (() => documents.receive(request));
+      });
+    }
+    return {
+      ...options,
+      ...(options.subscriptions && { subscriptions: this.transportsOf(options) }),
+      context: linkingRequest(context),
+      validationRules: Array.isArray(validationRules)
+        ? [...validationRules, cap.rule]
+        : (...args: unknown[]) => [...validationRules(...args), cap.rule],
+    };
+  }
+
+  /** The call for a field, from its resolver's arguments. */
+  callOf([, , context, info]: [unknown, unknown, Context | undefined, Info]): Call {
+    const oversize = context && this.oversize.get(context);
+    if (oversize) throw oversize;
+    return this.parts.fields.callOf(info, requestOf(context), (request) => asSeenIn(context, request));
+  }
+
+  private transportsOf({ schema, context, subscriptions }: DriverOptions): DriverOptions['subscriptions'] {
+    const { documents, cap } = this.parts;
+    const transports = { ...subscriptions };
+    const { 'graphql-ws': current, 'subscriptions-transport-ws': legacy } = transports;
+    if (current) {
+      const own = optionsOf(current);
+      const linked = { ...own, context: this.capping(linkingRequest(own.context ?? context)) };
+      transports['graphql-ws'] = { ...linked, ...(schema && countingGraphqlWs(own, schema, documents)) };
+    }
+    if (legacy) {
+      const own = optionsOf(legacy);
+      transports['subscriptions-transport-ws'] = {
+        ...own,
+        onOperation: countingOperations(own.onOperation, cap, documents),
+      };
+    }
+    return transports;
+  }
+
+  /** Under Nest 11, graphql-ws takes no validation rule. It does show the `context` option what it is about to run. */
+  private capping(context: (...args: unknown[]) => Promise<unknown>): typeof context {
+    const { cap } = this.parts;
+    return async (...args) => {
+      const made = (await context(...args)) as object;
+      const execution = args.at(-1) as { document: Document };
+      const document = cap.cutDown(execution.document);
+      if (document === undefined) return made;
+      execution.document = document;
+      const refused = { ...made };
+      this.oversize.set(refused, cap.error());
+      return refused;
+    };
+  }
+}

@@ -1,0 +1,42 @@
+/** Where the limiter writes its few log lines. */
+export interface Log {
+  log(message: string): void;
+  warn(message: string): void;
+  error(message: string): void;
+}
+
+/** An error's message alone: the objects that database clients throw can hold the password. */
+export function messageOf(error: unknown): string {
+  try {
+    return error instanceof Error ? error.message || error.name : String(error);
+  } catch {
+    return 'a value that has no text';
+  }
+}
+
+/** Says each thing once, however many requests meet it. */
+export class Notices {
+  private readonly said = new Set<string>();
+
+  constructor(private readonly log: Log) {}
+
+  /** `topic` stands for a message whose text varies. */
+  warn(message: string, topic = message): void {
+    if (this.isNew(topic)) this.log.warn(message);
+  }
+
+  error(message: string, topic = message): void {
+    if (this.isNew(topic)) this.log.error(message);
+  }
+
+  /** Reports a `problem` with the first error that caused it. */
+  failure(problem: string, error: unknown): void {
+    this.error(`${problem}: ${messageOf(error)}`, problem);
+  }
+
+  private isNew(topic: string): boolean {
+    if (this.said.has(topic)) return false;
+    this.said.add(topic);
+    return true;
+  }
+}

@@ -1,0 +1,123 @@
+import type { Seat } from '../capacity/capacity.js';
+import { inBackground } from '../core/background.js';
+import type { Notices } from '../core/log.js';
+import type { Work } from '../limiter/events.js';
+import type { Reservation } from '../limiter/reservation.js';
+import { DEFAULT_MAX_HOLD_MS } from '../policy/policy.js';
+
+/** The timers of the handlers that have outlasted their responses. An app that closes stops them all. */
+export class HoldTimers {
+  private readonly timers = new Set<NodeJS.Timeout>();
+  private isClosed = false;
+
+  /** Returns the function that stops the timer. */
+  start(delayMs: number, act: () => void): () => void {
+    if (this.isClosed) return () => undefined;
+    const stop = (): void => {
+      clearTimeout(timer);
+      this.timers.delete(timer);
+    };
+    const fire = (): void => {
+      stop();
+      act();
+    };
+    const timer = inBackground(() => setTimeout(fire, delayMs).unref());
+    this.timers.add(timer);
+    return stop;
+  }
+
+  close(): void {
+    this.isClosed = true;
+    for (const timer of this.timers) clearTimeout(timer);
+    this.timers.clear();
+  }
+}
+
+/**
+ * The end of a call. It comes when the response is over and no handler runs: a caller who hangs up, or an
+ * interceptor that gives up waiting, does not stop the work. Nothing here throws.
+ */
+export class Ending {
+  isOver = false;
+  /** Undefined if the caller left before there was one. */
+  private status: number | undefined = undefined;
+  private handlers = 0;
+  /** By what each would free. */
+  private timers: Map<object, () => void> | undefined = undefined;
+
+  constructor(
+    private readonly reservation: Reservation,
+    private readonly seat: Seat | undefined,
+    private readonly work: Pick<Work, 'routeName'>,
+    private readonly holdTimers: HoldTimers,
+    private readonly notices: Notices,
+  ) {}
+
+  over(status: number | undefined): void {
+    if (this.isOver) return;
+    this.isOver = true;
+    this.status = status;
+    this.check();
+  }
+
+  handlerStarted(): void {
+    this.handlers++;
+  }
+
+  handlerFinished(): void {
+    this.handlers--;
+    this.check();
+  }
+
+  /** The rest of the response is the caller's to take at its own pace, and no load on the process. */
+  freeSeat(): void {
+    this.seat?.free();
+  }
+
+  /** Ends whatever the call now holds, if its time has come. */
+  check(): void {
+    if (!this.isOver) return;
+    if (this.handlers > 0) return this.limitHolds();
+    this.timers?.forEach((stop) => stop());
+    this.timers = undefined;
+    this.freeSeat();
+    this.safely(() => {
+      this.reservation.freeSlots();
+      if (this.status !== undefined) this.reservation.judge(this.status);
+    });
+  }
+
+  /** A handler that never returns must not keep its slots for ever. */
+  private limitHolds(): void {
+    const { reservation, seat } = this;
+    for (const hit of reservation.slots) {
+      const { name, maxHoldMs } = hit.budget;
+      this.limitHold(hit, maxHoldMs, `its slot of policy '${name}' (maxHoldMs)`, () =>
+        reservation.freeSlots([hit]),
+      );
+    }
+    if (seat?.isTaken)
+      this.limitHold(seat, DEFAULT_MAX_HOLD_MS, 'its share of the capacity', () => seat.free());
+  }
+
+  private limitHold(held: object, maxHoldMs: number, what: string, free: () => void): void {
+    const timers = (this.timers ??= new Map<object, () => void>());
+    if (timers.has(held)) return;
+    const expire = (): void => {
+      this.notices.warn(
+        `The handler of ${this.work.routeName} still runs ${maxHoldMs} ms after its response ended or its caller ` +
+          `left, and has lost ${what}. Look for a promise that never settles.`,
+      );
+      this.safely(free);
+    };
+    timers.set(held, this.holdTimers.start(maxHoldMs, expire));
+  }
+
+  private safely(act: () => void): void {
+    try {
+      act();
+    } catch (error) {
+      this.notices.failure(`The hits of ${this.work.routeName} could not be ended`, error);
+    }
+  }
+}
