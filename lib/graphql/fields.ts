@@ -31,7 +31,7 @@ export class GraphqlFields {
     const call = new Call(this.calls, asSeen(owner?.request ?? request), owner?.response, owner);
     this.fields.set(info, call);
     // Introspection reaches no guard, so a document that has any is charged for it as if it had no field.
-    if (this.introspects(info)) return call;
+    if (found === undefined || this.introspects(info)) return call;
     if (owner === undefined) this.documents.handOver(request, info, call);
     else if (!owner.isGuarded) void owner.reach({ point: 'first guard', ...FREE });
     return call;

@@ -7,7 +7,7 @@ import type { RouteTable } from '../routes/route-table.js';
 import type { Info } from './schema.js';
 
 /** How many of a connection's documents can wait for a field at once. The hits of older ones stand. */
-export const MAX_OPEN_CHARGES = 100;
+const MAX_OPEN_CHARGES = 100;
 
 /**
  * The documents on WebSockets. No transport reports every invalid one, so each pays on arrival, and its first

@@ -165,9 +165,7 @@ export class Call implements Asker, Work {
     if (stop.kind === undefined) return own;
     return andThen(own, (wanted) => {
       if (stop.point === 'gate') return exhausted.recall(this.caller, stop, wanted);
-      // Noted before the store has answered, since the caller's next request may come first.
-      const late = wanted.filter((hit) => !this.reservation.has(hit));
-      exhausted.note(this.caller, stop, late);
+      exhausted.note(this.caller, stop, wanted, this.reservation);
       return wanted;
     });
   }

@@ -17,6 +17,8 @@ interface LateHit {
   readonly hit: PolicyHit;
   /** When its budget has room again. */
   untilMs: number;
+  /** The reservation that is asking the store about it. An earlier one's answer is out of date. */
+  askedBy: Reservation | undefined;
 }
 
 const keyOf = ({ address }: Caller, { kind }: Sighting): string => `${address} ${kind}`;
@@ -34,14 +36,16 @@ export class ExhaustedCallers {
     private readonly clock: Clock,
   ) {}
 
-  /** Remembers the hits of a late charge, until `update` finds that they have room. */
-  note(caller: Caller, sighting: Sighting, hits: readonly PolicyHit[]): void {
+  /** Remembers what a late charge is about to add, since the caller's next request may come before the answer. */
+  note(caller: Caller, sighting: Sighting, wanted: readonly PolicyHit[], reservation: Reservation): void {
+    const hits = wanted.filter((hit) => !reservation.has(hit));
     if (hits.length === 0) return;
     const key = keyOf(caller, sighting);
     const others = this.late.get(key)?.filter((it) => !hits.some((hit) => isSameBucket(it.hit, hit))) ?? [];
     const noted = hits.map((hit) => ({
       hit: { ...hit, subject: detach(hit.subject) },
       untilMs: hit.period?.endMs ?? this.clock.now() + hit.budget.windowMs,
+      askedBy: reservation,
     }));
     this.late.delete(key);
     if (this.late.size >= MAX_CALLERS) this.late.delete(this.late.keys().next().value!);
@@ -66,7 +70,9 @@ export class ExhaustedCallers {
     const key = keyOf(caller, sighting);
     const now = this.clock.now();
     const entries = this.late.get(key) ?? [];
-    for (const entry of entries.filter(({ hit }) => reservation.has(hit))) {
+    for (const entry of entries) {
+      if (entry.askedBy ? entry.askedBy !== reservation : !reservation.has(entry.hit)) continue;
+      entry.askedBy = undefined;
       const { remaining = Infinity, retryAfterMs = 0, resetMs = 0 } = reservation.decisionOf(entry.hit) ?? {};
       const isSpent = remaining < entry.hit.cost && !entry.hit.shadow;
       entry.untilMs = isSpent

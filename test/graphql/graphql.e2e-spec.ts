@@ -466,9 +466,15 @@ describe.each(TRANSPORTS)('documents over %s', (name, adapter, protocol, transpo
     await spent(limiter, 150);
   });
 
-  test('an exhausted caller may still start a free subscription', async () => {
-    const { run } = await connect((await start(ipLimit(0))).port, protocol);
-    expect(codesOf(await repeat(2, () => run('subscription { free }')))).toEqual(['ok', 'ok']);
+  test('a free subscription gets its hit back, and needs room for one to start', async () => {
+    const { run } = await connect((await start(ipLimit(1))).port, protocol);
+    const queries = [
+      'subscription { free }',
+      'subscription { free }',
+      '{ orders { id } }',
+      'subscription { free }',
+    ];
+    expect(codesOf(await repeat(4, (n) => run(queries[n])))).toEqual(['ok', 'ok', 'ok', 'RATE_LIMITED']);
   });
 
   test.each([
@@ -512,7 +518,7 @@ describe.each(TRANSPORTS)('documents over %s', (name, adapter, protocol, transpo
         await new Promise((resolve) => running.push(resolve));
         return result;
       };
-      const { port, limiter } = await start(ipLimit(0), {
+      const { port, limiter } = await start(ipLimit(1), {
         onSubscribe: (_connection, _id, { query }) => hook(query),
         onOperation: protocol === 'graphql-ws' ? (_message, params) => hook(params.query, params) : undefined,
       });
@@ -522,6 +528,21 @@ describe.each(TRANSPORTS)('documents over %s', (name, adapter, protocol, transpo
       await until(() => running.length === 1);
       running.pop()();
       expect([codesOf([await result]), seen, events]).toEqual([['ok'], ['subscription { free }'], []]);
+      await spent(limiter, 0);
+    });
+
+    test('of the documents that wait on one connection, only the latest hundred can get their hits back', async () => {
+      const wait = (result) => new Promise((resolve) => running.push(() => resolve(result)));
+      const { port, limiter } = await start(ipLimit(1000), {
+        onSubscribe: () => wait(),
+        onOperation: protocol === 'graphql-ws' ? (_message, params) => wait(params) : undefined,
+      });
+      const { run } = await connect(port, protocol);
+      const results = Array.from({ length: 105 }, () => run('{ ping }'));
+      await until(() => running.length === 105);
+      for (const resume of running.splice(0)) resume();
+      await Promise.all(results);
+      expect((await limiter.inspect('ip', '127.0.0.1')).remaining).toBe(995);
     });
   }
 });
