@@ -1,5 +1,6 @@
-// npm run bench [-- --write] [section…]
+// npm run bench [-- --write] [--only word,word…] [section…]
 // Prints each section's tables. With --write, it also puts them and the charts into docs/performance.md.
+// --only keeps the rows of `release` that have all of the words: release --only admitted,fastify,memory
 import { spawnSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
@@ -11,13 +12,15 @@ import { cost } from './decisions/redis-cost.js';
 import { consume, meters, scaling } from './decisions/speed.js';
 import { admitted, flood } from './http/index.js';
 import { refusals } from './http/refusal-cost.js';
+import { release } from './http/release.js';
 import { startRedis } from './support/processes.js';
 import { undisturbed } from './support/steal.js';
 
 const SECTIONS = {
-  // These two are long, and repeat only the part that was disturbed.
+  // These three are long, and repeat only the part that was disturbed.
   admitted,
   flood,
+  release,
   refusals: undisturbed(refusals),
   consume: undisturbed(consume),
   meters: undisturbed(meters),
@@ -32,7 +35,7 @@ const SECTIONS = {
 const PAGE = new URL('../docs/performance.md', import.meta.url);
 
 const { values, positionals } = parseArgs({
-  options: { write: { type: 'boolean' } },
+  options: { write: { type: 'boolean' }, only: { type: 'string' } },
   allowPositionals: true,
 });
 const problems = [
@@ -58,7 +61,7 @@ async function publish(name, text, images = {}) {
 const redis = await startRedis();
 for (const name of positionals.length > 0 ? positionals : Object.keys(SECTIONS)) {
   console.log(`\n## ${name}\n`);
-  const { text, images } = await SECTIONS[name](redis);
+  const { text, images } = await SECTIONS[name](redis, values);
   console.log(text);
   if (values.write) await publish(name, text, images);
 }

@@ -1,103 +1,32 @@
-import assert from 'node:assert/strict';
-import { execFile } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import { alternate, column, fixed, median, ratios, spread, table } from '../support/figures.js';
 import { FLEXIBLE, FLOOR, OURS, THROTTLER } from '../support/limiters.js';
-import { startWorker } from '../support/processes.js';
 import { undisturbed } from '../support/steal.js';
-import { addressOf, drive, tokenOf } from '../support/subjects.js';
 import { drawShares } from './chart.js';
+import { ADAPTERS, ADMITTED, FLOOD, load, PROCESSES, startServer, stopServer, STORES } from './load.js';
 
-const CALLERS = 10_000;
-const FLOODERS = 1000;
-/** Two processes of one contender can differ for as long as they live, so each contender gets several. */
-const PROCESSES = 3;
 const ROUNDS = Number(process.env.ROUNDS ?? 3);
-const HOUR_MS = 3_600_000;
-/** Room for all rounds, also in the buckets that start with `FILLED` hits. */
-const LIMIT = 240;
 const FILLED = 160;
-const SCRIPT = fileURLToPath(new URL('load.lua', import.meta.url));
 
-const get = (url, n) =>
-  fetch(`${url}/r0`, { headers: { 'x-forwarded-for': addressOf(n), authorization: `Bearer ${tokenOf(n)}` } });
-
-async function load(entry, redis, forSeconds) {
-  const args = [
-    '-t1',
-    '-c64',
-    `-d${forSeconds}s`,
-    '-s',
-    SCRIPT,
-    entry.url,
-    '--',
-    `${entry.callers}`,
-    `${entry.sent % entry.callers}`,
-  ];
-  const callsBefore = await redis.scriptCalls();
-  const { stdout } = await promisify(execFile)('wrk', args);
-  const { requests, seconds, p99Ms, errors, statuses } = JSON.parse(stdout.trim().split('\n').at(-1));
-  assert.deepEqual(
-    { errors, statuses },
-    { errors: 0, statuses: { [entry.status]: requests } },
-    `${entry.contender} failed`,
-  );
-  entry.sent += requests;
-  return {
-    rate: requests / seconds,
-    p99Ms,
-    callsPer100: (100 * ((await redis.scriptCalls()) - callsBefore)) / requests,
-  };
-}
-
-/** Starts every entry's server, lets `prepare` at it, and measures them in alternating rounds. Returns each entry's. */
-async function heat(contenders, redis, prepare) {
-  const entries = contenders.map((it) => ({ ...it, rounds: [] }));
+/** Starts every entry's server, and measures them in alternating rounds. Returns each entry's. */
+async function heat(entries, redis) {
   await redis.admin.flushall();
-  let db = 0;
-  for (const entry of entries) {
-    Object.assign(entry, { worker: startWorker(new URL('server.js', import.meta.url)), sent: 0 });
-    const { adapter, contender, callers, filled, limit, status } = entry;
-    const redisUrl = entry.store === 'Redis' ? `${redis.url}/${db++}` : undefined;
-    // Listening to events would add its own cost to each refusal.
-    const settings = {
-      adapter,
-      contender,
-      callers,
-      filled,
-      limit,
-      redisUrl,
-      windowMs: HOUR_MS,
-      watchesStore: status === 200,
-    };
-    entry.url = await entry.worker.call('start', settings);
-    await prepare?.(entry);
-  }
-  await alternate(entries, ROUNDS, async (entry) => {
+  const servers = [];
+  for (const [db, entry] of entries.entries()) servers.push(await startServer(entry, `${redis.url}/${db}`));
+  await alternate(servers, ROUNDS, async (server) => {
     // The young heap of a process that has stood idle has to grow again, so each round warms up.
-    await load(entry, redis, entry.sent === 0 ? 4 : 1);
-    return load(entry, redis, 2);
+    await load(server, server.sent === 0 ? 4000 : 1000);
+    const callsBefore = await redis.scriptCalls();
+    const round = await load(server, 2000);
+    return { ...round, callsPer100: (100 * ((await redis.scriptCalls()) - callsBefore)) / round.requests };
   });
-
-  for (const { url, contender, status, sent, filled = 0, store, worker } of entries) {
-    // The limiter must have been counting all along.
-    const remaining = (await get(url, CALLERS / 2)).headers.get('x-ratelimit-remaining');
-    if (store !== undefined && status === 200) {
-      assert.ok(
-        Math.abs(LIMIT - filled - sent / CALLERS - remaining) < 4,
-        `${contender} has ${remaining} left`,
-      );
-    }
-    await worker.stop();
-  }
-  return entries.map(({ rounds }) => rounds);
+  for (const server of servers) await stopServer(server);
+  return servers.map(({ rounds }) => rounds);
 }
 
-async function race(entries, redis, prepare) {
+async function race(entries, redis) {
   for (let n = 0; n < PROCESSES; n++) {
     const inOrder = n % 2 ? entries.toReversed() : entries;
-    const rounds = await undisturbed(heat)(inOrder, redis, prepare);
+    const rounds = await undisturbed(heat)(inOrder, redis);
     inOrder.forEach((entry, at) => (entry.rounds ??= []).push(...rounds[at]));
   }
   for (const entry of entries) entry.shares = ratios(column(entry, 'rate'), column(entries[0], 'rate'));
@@ -118,11 +47,11 @@ const find = (entries, wanted) =>
   entries.find((entry) => Object.entries(wanted).every(([key, value]) => entry[key] === value));
 
 const onBothStores = (contenders) =>
-  ['memory', 'Redis'].flatMap((store) => contenders.map((contender) => ({ contender, store })));
+  STORES.flatMap((store) => contenders.map((contender) => ({ contender, store })));
 
 export async function admitted(redis) {
   const entries = [];
-  for (const adapter of ['Fastify', 'Express', 'Node']) {
+  for (const adapter of ADAPTERS) {
     // The other Redis stores keep a counter, which costs the same however full it is.
     const closerLook = [
       { contender: FLOOR },
@@ -133,7 +62,7 @@ export async function admitted(redis) {
       ...onBothStores([OURS, THROTTLER, FLEXIBLE]),
       ...(adapter === 'Fastify' ? closerLook : []),
     ];
-    const common = { adapter, callers: CALLERS, limit: LIMIT, status: 200, filled: 0 };
+    const common = { ...ADMITTED, adapter, filled: 0 };
     entries.push(
       ...(await race(
         contenders.map((it) => ({ ...common, ...it })),
@@ -157,16 +86,10 @@ export async function admitted(redis) {
 }
 
 export async function flood(redis) {
-  const contenders = [
-    { contender: 'none', status: 200 },
-    ...onBothStores([OURS, THROTTLER, FLEXIBLE]).map((it) => ({ ...it, status: 429 })),
-  ];
-  const spendBudgets = ({ url, callers }) =>
-    drive(callers, 16, async (n) => (await get(url, n)).arrayBuffer());
+  const contenders = [{ contender: 'none', status: 200 }, ...onBothStores([OURS, THROTTLER, FLEXIBLE])];
   const entries = await race(
-    contenders.map((it) => ({ ...it, adapter: 'Fastify', callers: FLOODERS, limit: 1 })),
+    contenders.map((it) => ({ ...FLOOD, ...it })),
     redis,
-    spendBudgets,
   );
   const rows = entries.map((entry) => ({
     ...rowOf(entry),

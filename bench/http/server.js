@@ -1,7 +1,6 @@
 // One contender's Nest app: an address limit, the authentication, and a token limit.
 import { createHash } from 'node:crypto';
 import { HttpException } from '@nestjs/common';
-import { RateLimiter, RateLimitModule } from 'nestjs-scoped-rate-limit';
 import {
   FLEXIBLE,
   flexibleLimiters,
@@ -9,6 +8,7 @@ import {
   forbidFailover,
   OURS,
   ourOptions,
+  RELEASE,
   THROTTLER,
 } from '../support/limiters.js';
 import { asGuard, auth, createApp } from '../support/nest.js';
@@ -55,18 +55,29 @@ const floor = {
   },
 };
 
-/** Each gives its module's metadata, and `hitter(app)`: the function that fills a bucket ahead of the load. */
+/** This package, as `specifier` has it. */
+const ours = (specifier) => async (settings) => {
+  const library = await import(specifier);
+  return {
+    imports: [library.RateLimitModule.forRoot(ourOptions(settings, library))],
+    providers: [asGuard(auth)],
+    watchStore: (app) => forbidFailover(app.get(library.RateLimiter)),
+    hitter(app) {
+      const limiter = app.get(library.RateLimiter);
+      return (policy, subject) => limiter.consume(policy, subject);
+    },
+  };
+};
+
+/**
+ * Each gives its module's metadata. `hitter(app)` is the function that fills a bucket ahead of the load, and
+ * `watchStore(app)` ends the run if the store fails.
+ */
 const CONTENDERS = {
   none: async () => ({ providers: [asGuard(auth)] }),
   [FLOOR]: async () => ({ providers: [floor, auth].map(asGuard) }),
-  [OURS]: async (settings) => ({
-    imports: [RateLimitModule.forRoot(ourOptions(settings))],
-    providers: [asGuard(auth)],
-    hitter(app) {
-      const limiter = app.get(RateLimiter);
-      return (policy, subject) => limiter.consume(policy, subject);
-    },
-  }),
+  [OURS]: ours('nestjs-scoped-rate-limit'),
+  [RELEASE]: ours(`../../build/release-${RELEASE}/dist/esm/index.js`),
   [THROTTLER]: async ({ redisUrl, limit, windowMs: ttl }) => ({
     imports: [
       ThrottlerModule.forRoot({
@@ -100,15 +111,20 @@ const CONTENDERS = {
 
 serveCalls({
   async start({ adapter, contender, callers, filled = 0, watchesStore, ...settings }) {
-    const { hitter, ...metadata } = await CONTENDERS[contender](settings);
+    const { hitter, watchStore, ...metadata } = await CONTENDERS[contender](settings);
     const { app } = await createApp(adapter, metadata);
     await app.listen(0, '127.0.0.1');
-    if (contender === OURS && watchesStore) await forbidFailover(app.get(RateLimiter));
+    if (watchesStore) await watchStore?.(app);
     const hit = hitter?.(app);
     await drive(filled * callers, 64, async (n) => {
       await hit('ip', addressOf(n % callers));
       await hit('token', tokenOf(n % callers));
     });
     return app.getUrl();
+  },
+
+  async cpuMicros() {
+    const { user, system } = process.cpuUsage();
+    return user + system;
   },
 });

@@ -8,9 +8,9 @@ export function median(values) {
 export const fixed = (value, digits = 0) =>
   value.toLocaleString('en-US', { minimumFractionDigits: digits, maximumFractionDigits: digits });
 
-/** The median of the rounds, with the lowest and the highest. */
-export const spread = (values, digits = 0) =>
-  `${fixed(median(values), digits)} (${fixed(Math.min(...values), digits)}–${fixed(Math.max(...values), digits)})`;
+/** The median of the rounds, with the lowest and the highest of them, or of `range`. */
+export const spread = (values, digits = 0, range = values) =>
+  `${fixed(median(values), digits)} (${fixed(Math.min(...range), digits)}–${fixed(Math.max(...range), digits)})`;
 
 /** Each round's figure over the other contender's in the same round, so that a slow spell weighs on both. */
 export const ratios = (values, others) => values.map((value, round) => value / others[round]);

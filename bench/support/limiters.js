@@ -4,19 +4,20 @@ import { MemoryStore } from 'express-rate-limit';
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { Redis } from 'ioredis';
-import { memoryStore, RateLimiter, RateLimitModule, redisStore } from 'nestjs-scoped-rate-limit';
+import * as ours from 'nestjs-scoped-rate-limit';
 import { rateLimitTesting } from 'nestjs-scoped-rate-limit/testing';
 import { RateLimiterMemory, RateLimiterRedis } from 'rate-limiter-flexible';
 import { ThrottlerStorageRedisService, ThrottlerStorageService } from './throttler.js';
 
 export const OURS = 'nestjs-scoped-rate-limit';
+export const RELEASE = '0.2.0';
 export const THROTTLER = '@nestjs/throttler';
 export const FLEXIBLE = 'rate-limiter-flexible';
 export const FLOOR = 'only `request.ip` and two headers';
 export const EXPRESS = 'express-rate-limit';
 
-/** The default options but for the limit and the window. */
-export const ourOptions = ({ redisUrl, limit, windowMs, maxKeys }) => ({
+/** The default options but for the limit and the window. The second argument is the package, or a release of it. */
+export const ourOptions = ({ redisUrl, limit, windowMs, maxKeys }, { memoryStore, redisStore } = ours) => ({
   policies: { ip: { by: 'ip', limit, windowMs }, token: { by: 'token', limit, windowMs } },
   store: redisUrl ? redisStore(redisUrl) : memoryStore({ maxKeys }),
 });
@@ -49,9 +50,9 @@ export async function flexibleLimiters({ redisUrl, limit, windowMs }) {
  */
 export const LIMITERS = {
   async [OURS](settings) {
-    const root = RateLimitModule.forRoot(ourOptions(settings));
+    const root = ours.RateLimitModule.forRoot(ourOptions(settings));
     const app = await NestFactory.createApplicationContext(root, { logger: false });
-    const limiter = app.get(RateLimiter);
+    const limiter = app.get(ours.RateLimiter);
     await forbidFailover(limiter);
     return {
       consume: (policy, subject) => limiter.consume(policy, subject),
