@@ -12,6 +12,14 @@ export const hitOf = (limit, budget, more) => ({
   ...{ subject: 'a', partition: '', limit, cost: 1, shadow: false, ...more },
 });
 
+/** By the meter's name, each under a budget of its own. The token bucket holds 5. */
+export const hitsOfEachMeter = (limit) => ({
+  'a sliding log': hitOf(limit, { id: 'log' }),
+  'a quota': hitOf(limit, { id: 'quota', meter: 'quota' }, { period: { startMs: 1.8e12, endMs: 1.9e12 } }),
+  'a token bucket': hitOf(limit, { id: 'bucket', meter: 'bucket' }, { burst: 5 }),
+  slots: hitOf(limit, { id: 'slots', meter: 'concurrency' }),
+});
+
 /** The store as the limiter has it, on a held clock, until the test ends. */
 export async function openGuarded(factory) {
   const clock = Object.assign(new Clock(), { heldMs: 1_800_000_000_000 });

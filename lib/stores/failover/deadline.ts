@@ -11,12 +11,14 @@ type Generation = ((() => void) | undefined)[];
 /**
  * Puts one deadline on all calls, with one timer. It counts its own ticks rather than the time, and the event
  * loop reads its sockets between any two: a stall of this process costs one tick, however long it is.
+ * The calls wait in short-lived arrays, since one long-lived Map of them doubles the cost of a decision.
  */
 export class Deadline {
   /** The ticks since the oldest that still has a call, in order. */
   private generations: Generation[] = [];
   private current: Generation = [];
   private timer: NodeJS.Timeout | undefined;
+  private isClosed = false;
   private readonly tickMs: number;
   private readonly ticks: number;
 
@@ -35,6 +37,7 @@ export class Deadline {
     failed: (error: unknown) => R,
     late?: (answer: T) => unknown,
   ): Promise<R> {
+    if (this.isClosed) return attempt(() => failed(new Error('the store is closed')));
     const { latenciesMs } = this;
     const startedAt = latenciesMs?.active ? performance.now() : 0;
     // Asked first, so that the store works while the wait is set up.
@@ -54,7 +57,10 @@ export class Deadline {
       };
       const succeed = (answer: T): void => {
         try {
-          if (calls[place] === undefined) return void late?.(answer);
+          if (calls[place] === undefined) {
+            late?.(answer);
+            return;
+          }
           resolve(answered(answer));
         } catch (malformed) {
           return fail(malformed);
@@ -76,8 +82,9 @@ export class Deadline {
     return this.call(ask, (answer) => answer, fail);
   }
 
-  /** Ends every wait at once. */
+  /** Ends every wait at once. Later calls fail without being made. */
   close(): void {
+    this.isClosed = true;
     const waiting = [...this.generations.flat(), ...this.current];
     this.current = [];
     this.stop();

@@ -13,10 +13,12 @@ import {
   type StoreHost,
 } from '../../limiter/store.js';
 import type { Budget, Hit, Outcome } from '../../meters/hit.js';
+import { meterOf } from '../../meters/meters.js';
 import { decideInParts } from '../in-parts.js';
 import { Deadline } from './deadline.js';
-import { LocalCopy, type Outcomes, type Receipt } from './local-copy.js';
+import { LocalCopy } from './local-copy.js';
 import { Outages } from './outages.js';
+import type { FailoverReceipt, Outcomes } from './receipt.js';
 import { RefusalMemory } from './refusal-memory.js';
 import { WriteBack } from './write-back.js';
 
@@ -24,7 +26,7 @@ const hasFigures = (outcome: Outcome | undefined): boolean =>
   outcome !== undefined &&
   Number.isFinite(outcome.limit + outcome.remaining + outcome.retryAfterMs + outcome.resetMs);
 
-/** The local copy follows an answer later, when a fault in it would fall on another request. */
+/** The local copy learns from each answer, so a fault in one would fall on other requests too. */
 function checked(outcomes: Outcome[], hits: readonly Hit[]): Outcome[] {
   if (outcomes?.length === hits.length && outcomes.every(hasFigures)) return outcomes;
   throw new Error('its answer is not one outcome for each hit, with numbers for its figures');
@@ -77,7 +79,7 @@ export class FailoverStore implements GuardedStore {
     // While the shared store has the real counts, an eviction from the copy is no news.
     const evicted = (budget: Budget): void => (this.outages.isAny ? host.evicted(budget) : undefined);
     this.local = new LocalCopy({ clock: host.clock, evicted }, shared.maxLocalBytes);
-    this.writeBack = new WriteBack(shared, this.outages, this.deadline, signals);
+    this.writeBack = new WriteBack(shared, this.outages, this.deadline, signals, log);
   }
 
   get available(): boolean {
@@ -110,7 +112,7 @@ export class FailoverStore implements GuardedStore {
     if (early !== undefined) return early;
 
     let standIns: Outcomes | undefined;
-    const answer = this.deadline.call(
+    return this.deadline.call(
       () => this.shared.take(hits),
       (outcomes) => {
         if (!passes(hits, checked(outcomes, hits)))
@@ -120,8 +122,6 @@ export class FailoverStore implements GuardedStore {
       (error) => (standIns = this.fallBack('take', hits, error)),
       (outcomes) => this.writeBack.reconcile(hits, outcomes, standIns),
     );
-    this.local.catchUp();
-    return answer;
   }
 
   peek(hits: readonly PolicyHit[]): MaybePromise<Outcomes> {
@@ -140,7 +140,7 @@ export class FailoverStore implements GuardedStore {
     this.correctBoth(hit, receipt, 0);
   }
 
-  receiptOf(hit: Hit): Receipt | undefined {
+  receiptOf(hit: Hit): FailoverReceipt | undefined {
     return this.writeBack.receiptOf(hit);
   }
 
@@ -163,7 +163,7 @@ export class FailoverStore implements GuardedStore {
     await (this.opening ??= Promise.resolve());
     this.isOpen = true;
     this.outages.close();
-    await this.closeBacklog();
+    await this.writeBack.close(this.quietDeadline);
     try {
       await this.awaitLifecycle(() => this.shared.close());
     } catch (error) {
@@ -171,17 +171,7 @@ export class FailoverStore implements GuardedStore {
     }
     this.deadline.close();
     this.quietDeadline.close();
-    this.local.clear();
-  }
-
-  private async closeBacklog(): Promise<void> {
-    const { backlog } = this.writeBack;
-    if (backlog === undefined) return;
-    if (backlog.size > 0 && !this.outages.isAny)
-      await this.quietDeadline.require(() => backlog.flush()).catch(() => undefined);
-    if (backlog.size > 0)
-      this.log.warn(`The use of ${backlog.size} quotas never reached the rate-limit store.`);
-    backlog.clear();
+    this.local.close();
   }
 
   private async readShared(): Promise<Record<string, string>> {
@@ -212,8 +202,12 @@ export class FailoverStore implements GuardedStore {
     if (!causes.includes(undefined)) return this.decideLocally(operation, hits, causes[0]!);
     const isUp = (hit: PolicyHit): boolean => causes[hits.indexOf(hit)] === undefined;
     if (operation === 'peek') return decideInParts(hits, isUp, (own) => this.peek(own), this);
-    const giveBackAllowed = (): void =>
-      hits.forEach((hit) => this.receiptOf(hit) && this.refund(hit, this.receiptOf(hit)));
+    const giveBackAllowed = (): void => {
+      for (const hit of hits) {
+        const receipt = this.receiptOf(hit);
+        if (receipt !== undefined) this.refund(hit, receipt);
+      }
+    };
     return decideInParts(hits, isUp, (own) => this.take(own), this).then(
       (outcomes) => {
         if (!passes(hits, outcomes)) giveBackAllowed();
@@ -246,11 +240,11 @@ export class FailoverStore implements GuardedStore {
   }
 
   private correctBoth(hit: Hit, receipt: unknown, units: number): void {
-    const counted = receipt as Receipt;
+    const counted = receipt as FailoverReceipt;
     if (counted.units === units) return;
     const change = units - (counted.units ?? hit.cost);
     counted.units = units;
-    if (change < 0 && hit.budget.meter !== 'concurrency') this.refusals.freed(hit, this.host.clock.now());
+    if (change < 0 && !meterOf(hit.budget).isSlot) this.refusals.freed(hit, this.host.clock.now());
     this.local.correct(hit, counted, units);
     this.writeBack.correct(hit, counted, units, change);
   }

@@ -1,6 +1,7 @@
 import { detach } from '../../core/detach.js';
 import type { PolicyHit } from '../../limiter/store.js';
 import { sizeOf, type Hit, type Outcome } from '../../meters/hit.js';
+import { meterOf } from '../../meters/meters.js';
 
 /** How long another process's reset or override can go unnoticed. */
 const REMEMBER_MS = 1000;
@@ -52,7 +53,7 @@ export class RefusalMemory {
   /** The store's answer as it would be now, if it is certain to be a refusal. */
   recall(hits: readonly PolicyHit[], now: number): Outcome[] | undefined {
     if (this.refusals.size === 0) return undefined;
-    if (now - this.lastAnsweredAt > 2 * REMEMBER_MS) return void this.clear();
+    if (now - this.lastAnsweredAt > 2 * REMEMBER_MS) this.clear();
     const refusal = this.refusals.get(hits[0]!.subject)?.find((it) => isOf(it, hits));
     if (refusal === undefined || now >= refusal.validUntil) return undefined;
     if (this.freedAt.size > 0 && this.isFreedSince(hits, refusal)) return undefined;
@@ -81,9 +82,9 @@ export class RefusalMemory {
       const { verdict, resetMs } = outcomes[index]!;
       if (verdict === 'admitted') continue;
       // Every refusal on the way to a ban has to reach the store, to be counted. A slot may be free at any moment.
-      const { ban, meter } = hits[index]!.budget;
-      validMs =
-        verdict === 'refused' && (ban || meter === 'concurrency') ? 0 : Math.min(validMs, resetMs - 1);
+      const { budget } = hits[index]!;
+      const mustAsk = verdict === 'refused' && (budget.ban !== undefined || meterOf(budget).isSlot);
+      validMs = mustAsk ? 0 : Math.min(validMs, resetMs - 1);
     }
     if (askedAt <= this.changedAt) return;
 

@@ -1,30 +1,33 @@
-import type { Signals } from '../../limiter/events.js';
+import type { Log, Signals } from '../../limiter/events.js';
 import { passes, type MaybePromise, type Store } from '../../limiter/store.js';
 import type { Hit, Outcome } from '../../meters/hit.js';
+import { meterOf } from '../../meters/meters.js';
 import type { Deadline } from './deadline.js';
-import type { Outcomes, Receipt } from './local-copy.js';
 import type { Outages } from './outages.js';
-import { QuotaBacklog } from './quota-backlog.js';
+import { newReceipt, type FailoverReceipt, type Outcomes } from './receipt.js';
+import { UsageBacklog } from './usage-backlog.js';
 
 /**
- * Brings a shared store into line with what this process has done: its refunds and corrections, the quotas and
- * slots that it admitted without the store, and the requests that were decided before their answers came.
+ * Brings a shared store into line with what this process has done: its refunds and corrections, the lasting counts
+ * and slots that it admitted without the store, and the requests that were decided before their answers came.
  */
 export class WriteBack {
   /** Undefined for a store that cannot add usage. */
-  readonly backlog: QuotaBacklog | undefined;
-  /** The receipts of quotas' hits that `'allow'` let through. */
-  private readonly allowed = new WeakMap<Hit, Receipt>();
+  readonly backlog: UsageBacklog | undefined;
+  /** The receipts of lasting hits that `'allow'` let through. */
+  private readonly allowed = new WeakMap<Hit, FailoverReceipt>();
+  private phase: 'open' | 'closed' | 'closed and warned' = 'open';
 
   constructor(
     private readonly shared: Store,
     private readonly outages: Outages,
     private readonly deadline: Deadline,
     signals: Signals,
+    private readonly log: Log,
   ) {
     this.backlog =
       shared.addUsage &&
-      new QuotaBacklog({
+      new UsageBacklog({
         add: (hit, units, receipt) => shared.addUsage!(hit, units, receipt),
         shardOf: (subject) => shared.shardOf?.(subject) ?? '',
         isWorking: () => outages.isClear,
@@ -33,7 +36,7 @@ export class WriteBack {
       });
   }
 
-  receiptOf(hit: Hit): Receipt | undefined {
+  receiptOf(hit: Hit): FailoverReceipt | undefined {
     return this.allowed.get(hit);
   }
 
@@ -41,18 +44,27 @@ export class WriteBack {
   decided(hits: readonly Hit[], outcomes: Outcomes): void {
     if (!passes(hits, outcomes)) return;
     hits.forEach((hit, at) => {
-      let receipt = outcomes[at]?.receipt as Receipt | undefined;
+      if (this.phase !== 'open') {
+        if (this.isBacklogged(hit)) this.warnOfLoss();
+        return;
+      }
+      let receipt = outcomes[at]?.receipt as FailoverReceipt | undefined;
       if (this.isLeased(hit) && receipt !== undefined) receipt.shared = this.shared.holdSlots!(hit);
       if (!this.isBacklogged(hit)) return;
-      if (outcomes[at] === undefined)
-        this.allowed.set(hit, (receipt = { shared: undefined, local: undefined, units: undefined }));
-      if (receipt !== undefined) receipt.debt = this.backlog!.record(hit, hit.cost);
+      if (outcomes[at] === undefined) {
+        receipt = newReceipt(undefined, undefined);
+        this.allowed.set(hit, receipt);
+      }
+      if (receipt !== undefined) receipt.shortfall = this.backlog!.record(hit, hit.cost);
     });
   }
 
   /** Makes a hit count for `units`, which is `change` more than before. */
-  correct(hit: Hit, { debt, shared }: Receipt, units: number, change: number): void {
-    if (debt !== undefined) this.backlog!.amend(debt, change);
+  correct(hit: Hit, { shortfall, shared }: FailoverReceipt, units: number, change: number): void {
+    if (this.phase !== 'open') {
+      // A store that closes frees its slots.
+      if (!meterOf(hit.budget).isSlot) this.warnOfLoss();
+    } else if (shortfall !== undefined) this.backlog!.amend(shortfall, change);
     else if (shared !== undefined && this.isBacklogged(hit)) this.backlog!.correct(hit, shared, change);
     else this.send(hit, shared, units);
   }
@@ -62,11 +74,11 @@ export class WriteBack {
     const passed = standIns !== undefined && passes(hits, standIns);
     hits.forEach((hit, at) => {
       const late = outcomes[at]!.receipt;
-      const receipt = (standIns?.[at]?.receipt as Receipt | undefined) ?? this.allowed.get(hit);
-      // The stand-in of a slot or a quota's hit reaches the store by itself, so this one is too many.
+      const receipt = (standIns?.[at]?.receipt as FailoverReceipt | undefined) ?? this.allowed.get(hit);
+      // The stand-in of a slot or a lasting hit reaches the store by itself, so this one is too many.
       if (this.isLeased(hit)) return this.send(hit, late, 0);
       if (late !== undefined && this.isBacklogged(hit)) {
-        if (receipt?.debt !== undefined) return this.backlog!.amend(receipt.debt, -hit.cost);
+        if (receipt?.shortfall !== undefined) return this.backlog!.amend(receipt.shortfall, -hit.cost);
         if (!passed) return this.backlog!.correct(hit, late, -hit.cost);
       }
       const units = passed ? receipt?.units : 0;
@@ -75,22 +87,45 @@ export class WriteBack {
     });
   }
 
+  /** Sends what it can of the backlog within the deadline. Nothing is written back after this. */
+  async close(deadline: Deadline): Promise<void> {
+    const { backlog } = this;
+    if (backlog !== undefined) {
+      if (backlog.size > 0 && !this.outages.isAny)
+        await deadline.require(() => backlog.flush()).catch(() => undefined);
+      if (backlog.size > 0)
+        this.log.warn(`The use of ${backlog.size} quotas never reached the rate-limit store.`);
+      backlog.close();
+    }
+    this.phase = 'closed';
+  }
+
+  private warnOfLoss(): void {
+    if (this.phase === 'closed and warned') return;
+    this.phase = 'closed and warned';
+    this.log.warn(
+      'Usage was counted or settled after the rate-limit store had closed, and is lost. Let work finish before app.close().',
+    );
+  }
+
   /** One that fails leaves the hit as it was until its window ends, which is no reason to doubt the store. */
   private send(hit: Hit, receipt: unknown, units: number): void {
     if (receipt === undefined) return;
     const { shared } = this;
     const ask = (): MaybePromise<void> =>
       units === 0 ? shared.refund(hit, receipt) : shared.correct!(hit, receipt, units);
-    const send = (): void => void this.deadline.require(ask).catch(() => undefined);
+    const send = (): void => {
+      this.deadline.require(ask).catch(() => undefined);
+    };
     if (this.isLeased(hit)) send();
     else this.outages.whenWorking(hit.subject, send);
   }
 
   private isBacklogged(hit: Hit): boolean {
-    return hit.budget.meter === 'quota' && this.backlog !== undefined;
+    return meterOf(hit.budget).isLasting && this.backlog !== undefined;
   }
 
   private isLeased(hit: Hit): boolean {
-    return hit.budget.meter === 'concurrency' && this.shared.holdSlots !== undefined;
+    return meterOf(hit.budget).isSlot && this.shared.holdSlots !== undefined;
   }
 }

@@ -15,17 +15,24 @@ interface Sweepable {
 /** Frees idle buckets in small steps on one timer, and goes faster for as long as it finds many. */
 export class Sweeper {
   private timer: NodeJS.Timeout | undefined;
+  private isClosed = false;
 
   constructor(private readonly target: Sweepable) {}
 
   /** Makes sure that a sweep is coming. The timer stops by itself when nothing is left. */
   wake(): void {
-    if (this.timer === undefined) inBackground(() => this.schedule(INTERVAL_MS));
+    if (this.timer === undefined && !this.isClosed) inBackground(() => this.schedule(INTERVAL_MS));
   }
 
   stop(): void {
     clearTimeout(this.timer);
     this.timer = undefined;
+  }
+
+  /** Stops for good. */
+  close(): void {
+    this.isClosed = true;
+    this.stop();
   }
 
   private schedule(delayMs: number, due?: number): void {

@@ -1,7 +1,7 @@
 import { afterEach, describe, expect, jest, test } from '@jest/globals';
 import { memoryStore } from 'nestjs-scoped-rate-limit';
-import { Clock } from '../../lib/core/clock.js';
-import { runScript } from '../support/child.js';
+import { Clock } from '../../../lib/core/clock.js';
+import { runScript } from '../../support/child.js';
 
 const ip = { id: 'ip', name: 'ip', windowMs: 60_000, stage: 'before-auth' };
 const token = { id: 'token', name: 'token', windowMs: 60_000, stage: 'after-auth' };
@@ -57,6 +57,31 @@ describe('at its cap', () => {
     expect(take(ip, 'refused', 1).verdict).toBe('refused');
     expect(take(banning, 'banned').verdict).toBe('banned');
     expect(take(ip, 'close').remaining).toBe(0);
+  });
+
+  describe.each([
+    ['before the others', 0],
+    ['amid the others', 1000],
+  ])('busy callers that came together, %s,', (_when, earlier) => {
+    test.each([
+      [300, 1],
+      [1500, 1],
+      [300, 2],
+    ])('outlast a flood: %i of them, beside addresses with %i hits each', (count, hits) => {
+      const { take } = open(2500);
+      const busy = Array.from({ length: count }, (_, n) => `busy${n}`);
+      for (let n = 0; n < earlier; n++) take(ip, `early${n}`);
+      for (const subject of busy) [1, 2, 3].forEach(() => take(ip, subject));
+      for (let n = 0; n < 10_000 * hits; n++) take(ip, `flood${Math.floor(n / hits)}`);
+      expect(busy.filter((subject) => take(ip, subject).remaining !== 1)).toEqual([]);
+    });
+  });
+
+  test('a newcomer is still counted during a flood, in a store full of busy callers', () => {
+    const { take } = open(2500);
+    for (let n = 0; n < 7500; n++) take(ip, `busy${Math.floor(n / 3)}`);
+    const verdicts = Array.from({ length: 20 }, (_, n) => (take(ip, `flood${n}`), take(ip, 'new').verdict));
+    expect(verdicts.at(-1)).toBe('refused');
   });
 
   test('a quota outlasts busier buckets and the sweeper until its period ends, and a slot until it is freed', () => {
@@ -178,7 +203,7 @@ test('idle buckets are freed in small steps on one timer, which then stops', () 
 const MEASURING = ['--expose-gc', '--single-threaded'];
 
 describe('on the heap', () => {
-  const measure = (input) => runScript(new URL('scripts/heap.js', import.meta.url), input, MEASURING);
+  const measure = (input) => runScript(new URL('../scripts/heap.js', import.meta.url), input, MEASURING);
 
   test.each([
     ['an IPv4 address cut from a long header', { headerBytes: 2000 }],
@@ -197,7 +222,7 @@ describe('on the heap', () => {
 });
 
 describe('on the heap and off it', () => {
-  const measure = (input) => runScript(new URL('scripts/bytes.js', import.meta.url), input, MEASURING);
+  const measure = (input) => runScript(new URL('../scripts/bytes.js', import.meta.url), input, MEASURING);
   const MB = 1_000_000;
   const MONTH_MS = 30 * 86_400_000;
 

@@ -1,9 +1,9 @@
 import { afterEach, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { memoryStore } from 'nestjs-scoped-rate-limit';
-import { Clock } from '../../lib/core/clock.js';
-import { hashOf } from '../../lib/core/hash-index.js';
-import { ReferenceModel } from './reference-model.js';
+import { Clock } from '../../../lib/core/clock.js';
+import { hashOf } from '../../../lib/core/hash-index.js';
+import { ReferenceModel } from '../reference-model.js';
 
 const budget = { id: 'p', name: 'p', windowMs: 600_000, stage: 'before-auth' };
 const hitOf = (subject, more) => ({
@@ -67,16 +67,17 @@ test.each([{ maxKeys: 3 }, { maxBytes: 100_000 }])('evictions under %j leave no 
   clock.advance(budget.windowMs);
   store.sweep(10_000);
   expect(evicted.length).toBeGreaterThan(0);
-  expect([store.size, store.index.bytes]).toEqual([0, 0]);
+  expect([store.size, store.contents.bytes]).toEqual([0, 0]);
 });
 
 test('subjects with the same hash have a bucket each', () => {
   open();
+  const hashFor = (subject) => hashOf(subject, hashOf(budget.id));
   const seen = new Map();
   let subject;
-  for (let n = 0; !seen.has(hashOf((subject = (n * 7919).toString(36)))); n++)
-    seen.set(hashOf(subject), subject);
-  const [one, other] = [hitOf(seen.get(hashOf(subject))), hitOf(subject, { cost: 5 })];
+  for (let n = 0; !seen.has(hashFor((subject = (n * 7919).toString(36)))); n++)
+    seen.set(hashFor(subject), subject);
+  const [one, other] = [hitOf(seen.get(hashFor(subject))), hitOf(subject, { cost: 5 })];
   const remaining = () => [one, other].map((hit) => store.take([hit])[0].remaining);
   expect([remaining(), remaining()]).toEqual([
     [999, 995],

@@ -1,0 +1,48 @@
+import { reportedUse, type Bucket, type BucketReceipt, type TimedHit } from '../bucket.js';
+import type { Budget, Outcome, Period } from '../hit.js';
+
+/** The counter of one calendar period. */
+export class QuotaBucket implements Bucket {
+  used = 0;
+  pinnedUntil = 0;
+  countedBytes = 0;
+  readonly extraBytes = 0;
+
+  /** `openUntil` is the end of the period. */
+  constructor(
+    readonly budget: Budget,
+    public key: string,
+    readonly period: Period,
+    readonly openUntil: number,
+  ) {}
+
+  advance({ limit }: TimedHit): number {
+    return limit;
+  }
+
+  spend({ hit }: TimedHit): BucketReceipt {
+    this.used += hit.cost;
+    return { bucket: this, units: hit.cost };
+  }
+
+  correct(_timed: TimedHit, receipt: BucketReceipt, units: number): void {
+    this.used = Math.min(Math.max(0, this.used + (units - receipt.units)), Number.MAX_SAFE_INTEGER);
+    receipt.units = units;
+  }
+
+  waitMs(timed: TimedHit): number {
+    return this.idleWaitMs(timed);
+  }
+
+  idleWaitMs({ nowMs }: TimedHit): number {
+    return Math.max(1, this.openUntil - nowMs);
+  }
+
+  follow({ hit }: TimedHit, outcome: Outcome): void {
+    this.used = reportedUse(outcome.limit, hit, outcome, this.used);
+  }
+
+  prune(nowMs: number): void {
+    if (nowMs >= this.openUntil) this.used = 0;
+  }
+}

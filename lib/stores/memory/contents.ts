@@ -1,0 +1,193 @@
+import { INDEX_BYTES_PER_ROW } from '../../core/hash-index.js';
+import type { Bucket } from '../../meters/bucket.js';
+import type { Budget, Hit, Period, Stage } from '../../meters/hit.js';
+import { meterOf } from '../../meters/meters.js';
+import { bucketKey } from '../bucket-names.js';
+import type { Caps } from './caps.js';
+import { Table, type Entry } from './table.js';
+import { findVictim } from './victim.js';
+
+interface KeptOverride extends Entry {
+  limit: number;
+  until: number;
+}
+
+interface ContentsHost {
+  /** There is something new that will have to be swept. */
+  added(): void;
+  evicted(budget: Budget): void;
+}
+
+// The most that each takes in 64-bit V8 with its row in a table, besides the characters of its key.
+const BUCKET_BYTES = 216 + INDEX_BYTES_PER_ROW;
+const OVERRIDE_BYTES = 104 + INDEX_BYTES_PER_ROW;
+
+/** The share that authenticated subjects cannot take from the others, nor lasting counts or overrides from the rest. */
+const RESERVE = 0.1;
+/** So many overrides are looked at for an expired one, before a new one is turned down. */
+const OVERRIDE_REACH = 256;
+
+/** One character beyond Latin-1 makes V8 keep each in two bytes. */
+const keyBytes = ({ key }: Entry): number => 2 * key.length;
+const bucketBytes = (bucket: Bucket): number => BUCKET_BYTES + keyBytes(bucket) + bucket.countedBytes;
+const overrideBytes = (override: KeptOverride): number => OVERRIDE_BYTES + keyBytes(override);
+
+/** The buckets of one stage. Lasting ones are apart: a lost one costs a whole period, so they are the last to go. */
+class StageTables {
+  readonly brief: Table<Bucket>;
+  readonly lasting: Table<Bucket>;
+
+  constructor(maxKeys: number) {
+    this.brief = new Table(maxKeys, bucketBytes);
+    this.lasting = new Table(maxKeys, bucketBytes);
+  }
+
+  get size(): number {
+    return this.brief.size + this.lasting.size;
+  }
+
+  get bytes(): number {
+    return this.brief.bytes + this.lasting.bytes;
+  }
+}
+
+/** Keeps buckets and overrides within the caps, and decides which go when they are idle or there is no room. */
+export class Contents {
+  private beforeAuth!: StageTables;
+  private afterAuth!: StageTables;
+  private overrides!: Table<KeptOverride>;
+
+  constructor(
+    private readonly caps: Caps,
+    private readonly host: ContentsHost,
+  ) {
+    this.clear();
+  }
+
+  get size(): number {
+    return this.bucketCount + this.overrides.size;
+  }
+
+  get bytes(): number {
+    return this.beforeAuth.bytes + this.afterAuth.bytes + this.overrides.bytes;
+  }
+
+  find(budget: Budget, key: string, period?: Period): Bucket | undefined {
+    return this.tableOf(budget).get(budget, key, period);
+  }
+
+  bucketOf(hit: Hit): Bucket | undefined {
+    return this.find(hit.budget, bucketKey(hit), meterOf(hit.budget).isLasting ? hit.period : undefined);
+  }
+
+  /** Keeps a new bucket, unless the store is full of buckets that matter more. */
+  insert(bucket: Bucket, nowMs: number): void {
+    const { budget } = bucket;
+    bucket.countedBytes = bucket.extraBytes;
+    const hasPlace = this.bucketCount < this.caps.maxKeys || this.evictFor(budget.stage, nowMs);
+    if (hasPlace && this.makeRoom(bucketBytes(bucket), budget.stage, nowMs)) {
+      this.tableOf(budget).add(bucket);
+      this.host.added();
+    } else this.host.evicted(budget);
+  }
+
+  /** Counts a bucket's bytes again after a change. One that has no room to grow gives up its older dates. */
+  recount(bucket: Bucket, nowMs: number): void {
+    if (bucket.extraBytes === bucket.countedBytes) return;
+    const { budget } = bucket;
+    const table = this.tableOf(budget);
+    // Making room for one hit of a stage may have evicted the bucket of the next.
+    if (!table.has(bucket)) return;
+    if (!this.makeRoom(bucket.extraBytes - bucket.countedBytes, budget.stage, nowMs, bucket)) {
+      bucket.collapse?.();
+      this.host.evicted(budget);
+    }
+    table.bytes += bucket.extraBytes - bucket.countedBytes;
+    bucket.countedBytes = bucket.extraBytes;
+  }
+
+  remove(bucket: Bucket | undefined): void {
+    if (bucket !== undefined) this.tableOf(bucket.budget).remove(bucket);
+  }
+
+  /** The subject's override, or else the hit's own limit. */
+  limitOf({ budget, subject, limit }: Hit, nowMs: number): number {
+    const override = this.overrides.get(budget, subject);
+    return override !== undefined && override.until > nowMs ? override.limit : limit;
+  }
+
+  /** Keeps an override, at the cost of buckets if need be. Returns false if there is no room for it. */
+  setOverride(override: KeptOverride, nowMs: number): boolean {
+    const { overrides } = this;
+    const kept = overrides.get(override.budget, override.key);
+    if (kept !== undefined) {
+      kept.limit = override.limit;
+      kept.until = override.until;
+      return true;
+    }
+
+    const bytes = overrideBytes(override);
+    const isOverShare = (): boolean => overrides.bytes + bytes > this.caps.maxBytes * (1 - RESERVE);
+    // Looking at two for each that is added keeps up with any rate, which the sweeper's timer may not.
+    overrides.sweep(isOverShare() ? OVERRIDE_REACH : 2, ({ until }) => until <= nowMs);
+    if (isOverShare() || !this.makeRoom(bytes, 'after-auth', nowMs)) return false;
+    overrides.add(override);
+    this.host.added();
+    return true;
+  }
+
+  removeOverride(budget: Budget, subject: string): void {
+    const kept = this.overrides.get(budget, subject);
+    if (kept !== undefined) this.overrides.remove(kept);
+  }
+
+  /** Looks at up to `count` entries of each table and frees the idle ones. Returns how many it freed. */
+  sweep(count: number, nowMs: number): number {
+    const isIdle = (bucket: Bucket): boolean => {
+      bucket.prune(nowMs);
+      return bucket.used === 0 && bucket.pinnedUntil <= nowMs && bucket.openUntil <= nowMs;
+    };
+    let freed = this.overrides.sweep(count, ({ until }) => until <= nowMs);
+    for (const { brief, lasting } of [this.beforeAuth, this.afterAuth])
+      freed += brief.sweep(count, isIdle) + lasting.sweep(count, isIdle);
+    return freed;
+  }
+
+  clear(): void {
+    const { maxKeys } = this.caps;
+    this.beforeAuth = new StageTables(maxKeys);
+    this.afterAuth = new StageTables(maxKeys);
+    this.overrides = new Table(maxKeys, overrideBytes);
+  }
+
+  private get bucketCount(): number {
+    return this.beforeAuth.size + this.afterAuth.size;
+  }
+
+  private tableOf(budget: Budget): Table<Bucket> {
+    const tables = budget.stage === 'before-auth' ? this.beforeAuth : this.afterAuth;
+    return meterOf(budget).isLasting ? tables.lasting : tables.brief;
+  }
+
+  private makeRoom(bytes: number, stage: Stage, nowMs: number, spared?: Bucket): boolean {
+    while (this.bytes + bytes > this.caps.maxBytes) if (!this.evictFor(stage, nowMs, spared)) return false;
+    return true;
+  }
+
+  /** A subject that anyone can make up never displaces an authenticated one. */
+  private evictFor(stage: Stage, nowMs: number, spared?: Bucket): boolean {
+    const { beforeAuth, afterAuth, caps } = this;
+    if (stage === 'before-auth') return this.evict(beforeAuth, nowMs, spared);
+    const hasSpare = beforeAuth.size > caps.maxKeys * RESERVE || beforeAuth.bytes > caps.maxBytes * RESERVE;
+    return (hasSpare && this.evict(beforeAuth, nowMs, spared)) || this.evict(afterAuth, nowMs, spared);
+  }
+
+  private evict({ brief, lasting, bytes }: StageTables, nowMs: number, spared: Bucket | undefined): boolean {
+    const [first, second] = brief.bytes > bytes * RESERVE ? [brief, lasting] : [lasting, brief];
+    const victim = findVictim(first, nowMs, spared) ?? findVictim(second, nowMs, spared);
+    if (victim === undefined) return false;
+    this.remove(victim);
+    if (victim.used > 0) this.host.evicted(victim.budget);
+    return true;
+  }
+}

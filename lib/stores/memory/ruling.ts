@@ -1,0 +1,53 @@
+import type { Bucket, BucketReceipt, TimedHit } from '../../meters/bucket.js';
+import type { Outcome } from '../../meters/hit.js';
+import { meterOf } from '../../meters/meters.js';
+
+/** A hit with its bucket and its verdict, while the store decides it. */
+export interface Ruling extends TimedHit {
+  readonly bucket: Bucket;
+  /** The store does not keep the bucket yet. */
+  readonly isNew: boolean;
+  /** The most that the bucket may have in use. */
+  readonly size: number;
+  verdict: Outcome['verdict'];
+  banLeftMs: number;
+  receipt: BucketReceipt | undefined;
+}
+
+const MADE_UP_PIN_MS = 60_000;
+
+/**
+ * Keeps the bucket of a refused subject from eviction. A lasting count that anyone can make up is pinned for
+ * a minute at a time, or such counts could fill the store for a month.
+ */
+export function pin({ hit: { budget }, bucket, nowMs }: Ruling, waitMs: number): void {
+  const isMadeUp = budget.stage === 'before-auth' && meterOf(budget).isLasting;
+  bucket.pinnedUntil = nowMs + (isMadeUp ? Math.min(waitMs, MADE_UP_PIN_MS) : waitMs);
+}
+
+/** The time until the hit would fit its bucket. */
+function fitsInMs(ruling: Ruling): number {
+  const { hit, bucket, size, verdict } = ruling;
+  const excess = bucket.used - size + hit.cost;
+  if (verdict === 'admitted' || excess <= 0) return 0;
+  return hit.cost > size ? bucket.idleWaitMs(ruling) : bucket.waitMs(ruling, excess);
+}
+
+/** The time until more would pass than now. */
+function growsInMs(ruling: Ruling): number {
+  const { bucket, size } = ruling;
+  if (bucket.used === 0 || size <= 0) return bucket.idleWaitMs(ruling);
+  return bucket.waitMs(ruling, bucket.used - size + 1);
+}
+
+export function outcomeOf(ruling: Ruling): Outcome {
+  const { hit, bucket, limit, size, verdict, banLeftMs, receipt } = ruling;
+  const waitMs = fitsInMs(ruling);
+  if (banLeftMs > 0) {
+    const retryAfterMs = hit.budget.ban?.perBucket ? banLeftMs : Math.max(waitMs, banLeftMs);
+    return { verdict, limit, remaining: 0, retryAfterMs, resetMs: retryAfterMs, receipt };
+  }
+  const remaining = Math.max(0, size - bucket.used);
+  const resetMs = waitMs > 0 ? Math.min(waitMs, growsInMs(ruling)) : growsInMs(ruling);
+  return { verdict, limit, remaining, retryAfterMs: waitMs, resetMs, receipt };
+}

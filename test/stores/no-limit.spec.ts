@@ -1,0 +1,40 @@
+import { describe, expect, test } from '@jest/globals';
+import { memoryStore, redisStore } from 'nestjs-scoped-rate-limit';
+import { ownRedis } from '../faults/support/cleanup.js';
+import { hitsOfEachMeter, openGuarded } from './support.js';
+
+const NO_LIMIT = Number.MAX_SAFE_INTEGER;
+
+/** Spends 3 units, and leaves the store to be asked for more. */
+const PLACES = {
+  async 'the memory store'(hit) {
+    const opened = await openGuarded(memoryStore());
+    await opened.take({ ...hit, cost: 3 });
+    return { ...opened, override: (limit) => opened.store.override(hit.budget, hit.subject, { limit }) };
+  },
+  async 'the local copy'(hit) {
+    const redis = await ownRedis();
+    const opened = await openGuarded(redisStore(redis.url));
+    await opened.take({ ...hit, cost: 3 });
+    await redis.stop();
+    return {
+      ...opened,
+      override: (limit) => opened.store.local.override(hit.budget, hit.subject, { limit }),
+    };
+  },
+};
+
+describe.each(Object.entries(PLACES))('in %s, the largest limit', (_place, open) => {
+  test.each(Object.entries(hitsOfEachMeter(NO_LIMIT)))(
+    'of %s refuses nothing, counts everything, and gives way to an override',
+    async (_name, hit) => {
+      const { take, override } = await open(hit);
+      expect(await take({ ...hit, cost: 1_000_000 })).toMatchObject({
+        verdict: 'admitted',
+        remaining: NO_LIMIT - 1_000_003,
+      });
+      override(10);
+      expect(await take(hit)).toMatchObject({ verdict: 'refused', limit: 10 });
+    },
+  );
+});
