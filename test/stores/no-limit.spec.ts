@@ -1,9 +1,8 @@
 import { describe, expect, test } from '@jest/globals';
 import { memoryStore, redisStore } from 'nestjs-scoped-rate-limit';
+import { UNLIMITED } from '../../lib/meters/hit.js';
 import { ownRedis } from '../faults/support/cleanup.js';
 import { hitsOfEachMeter, openGuarded } from './support.js';
-
-const NO_LIMIT = Number.MAX_SAFE_INTEGER;
 
 /** Spends 3 units, and leaves the store to be asked for more. */
 const PLACES = {
@@ -25,13 +24,13 @@ const PLACES = {
 };
 
 describe.each(Object.entries(PLACES))('in %s, the largest limit', (_place, open) => {
-  test.each(Object.entries(hitsOfEachMeter(NO_LIMIT)))(
+  test.each(Object.entries(hitsOfEachMeter(UNLIMITED)))(
     'of %s refuses nothing, counts everything, and gives way to an override',
     async (_name, hit) => {
       const { take, override } = await open(hit);
       expect(await take({ ...hit, cost: 1_000_000 })).toMatchObject({
         verdict: 'admitted',
-        remaining: NO_LIMIT - 1_000_003,
+        remaining: UNLIMITED - 1_000_003,
       });
       override(10);
       expect(await take(hit)).toMatchObject({ verdict: 'refused', limit: 10 });

@@ -1,12 +1,10 @@
 import { reportedUse, type Bucket, type BucketReceipt, type TimedHit } from '../bucket.js';
-import type { Budget, Outcome } from '../hit.js';
+import { sizeOf, UNLIMITED, type Budget, type Outcome } from '../hit.js';
 
 /** Two thousand years. No wait is longer, so that every date stays an exact number. */
 export const LONGEST_WAIT_MS = 2 ** 46;
 /** The running totals start again from 0 here. Only their differences matter. */
 export const TOTALS_WRAP = 2 ** 52;
-/** This limit stands for none, and lifts the burst too. */
-const NO_LIMIT = Number.MAX_SAFE_INTEGER;
 
 const plus = (total: number, units: number): number => (total + (units % TOTALS_WRAP)) % TOTALS_WRAP;
 const since = (total: number, then: number): number => (total - then + TOTALS_WRAP) % TOTALS_WRAP;
@@ -70,9 +68,8 @@ export class TokenBucket implements Bucket {
     const [units, progress] = divide(elapsedMs, limit, this.savedProgress, hit.budget.windowMs);
     this.used = Math.max(0, this.savedUsed - units);
     this.progress = this.used === 0 ? 0 : progress;
-    if (limit === NO_LIMIT) return limit;
     // Not even a hit of no cost fits a bucket that never refills.
-    return limit === 0 ? -1 : hit.burst!;
+    return limit === 0 ? -1 : sizeOf(limit, hit.burst);
   }
 
   spend(timed: TimedHit): TokenReceipt {
@@ -119,7 +116,7 @@ export class TokenBucket implements Bucket {
   }
 
   follow(timed: TimedHit, outcome: Outcome): void {
-    if (outcome.limit === 0 || outcome.limit === NO_LIMIT) return;
+    if (outcome.limit === 0 || outcome.limit === UNLIMITED) return;
     const used = reportedUse(timed.hit.burst!, timed.hit, outcome, this.used);
     if (used !== this.used) this.save(timed, used);
   }

@@ -1,4 +1,4 @@
-import { INDEX_BYTES_PER_ROW } from '../../core/hash-index.js';
+import { INDEX_BYTES_PER_ROW } from './hash-index.js';
 import type { Bucket } from '../../meters/bucket.js';
 import type { Budget, Hit, Period, Stage } from '../../meters/hit.js';
 import { meterOf } from '../../meters/meters.js';

@@ -17,11 +17,6 @@ export interface MemoryStoreOptions {
   maxKeys?: Whole;
 }
 
-const factories = new WeakSet<StoreFactory>();
-
-/** Whether `memoryStore` made it. An app's own factory may watch the calls of a memory store that it returns. */
-export const isMemoryFactory = (factory: StoreFactory): boolean => factories.has(factory);
-
 /** Counts in this process. Every decision is synchronous. */
 export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
   const { maxKeys, maxBytes } = readOptions(options, 'memoryStore()', ['maxBytes', 'maxKeys']);
@@ -29,9 +24,7 @@ export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
     optional(maxKeys, 'memoryStore(): maxKeys', (value, name) => readWhole(value, name, 1)),
     optional(maxBytes, 'memoryStore(): maxBytes', (value, name) => readWhole(value, name, MIN_BYTES)),
   );
-  const factory: StoreFactory = (host) => new MemoryStore(host, caps);
-  factories.add(factory);
-  return factory;
+  return (host) => new MemoryStore(host, caps);
 }
 
 /** A shared store does not say when an override ends; this is how long an outage may keep one going. */
@@ -75,10 +68,6 @@ export class MemoryStore implements Store {
       }
       return outcomeOf(ruling);
     });
-  }
-
-  takeOne(hit: Hit): Outcome {
-    return this.take([hit])[0]!;
   }
 
   peek(hits: readonly Hit[]): Outcome[] {

@@ -1,5 +1,5 @@
 import { detach } from '../../core/detach.js';
-import { HashIndex, hashOf } from '../../core/hash-index.js';
+import { HashIndex, hashOf } from './hash-index.js';
 import type { Budget, Period } from '../../meters/hit.js';
 
 /** An array is copied whole when it grows, so the rows are kept in pages. */

@@ -2,7 +2,7 @@ import { afterEach, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { memoryStore } from 'nestjs-scoped-rate-limit';
 import { Clock } from '../../../lib/core/clock.js';
-import { hashOf } from '../../../lib/core/hash-index.js';
+import { hashOf } from '../../../lib/stores/memory/hash-index.js';
 import { ReferenceModel } from '../reference-model.js';
 
 const budget = { id: 'p', name: 'p', windowMs: 600_000, stage: 'before-auth' };

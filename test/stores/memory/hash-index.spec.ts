@@ -1,6 +1,6 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { HashIndex, hashOf } from '../../lib/core/hash-index.js';
+import { HashIndex, hashOf } from '../../../lib/stores/memory/hash-index.js';
 
 function rowsOf(index, hash) {
   const rows = [];
