@@ -1,12 +1,14 @@
-// Compiles lib/ twice: dist/esm for `import` and dist/cjs for `require`.
+// Embeds the Lua, and compiles lib/ twice: dist/esm for `import` and dist/cjs for `require`.
 import { execFileSync } from 'node:child_process';
 import { rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { embedLua } from './embed-lua.js';
 
 const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
 const compile = (...flags) =>
   execFileSync(process.execPath, [tsc, '--project', 'tsconfig.build.json', ...flags], { stdio: 'inherit' });
 
+embedLua();
 rmSync('dist', { recursive: true, force: true });
 compile();
 compile('--module', 'commonjs', '--moduleResolution', 'bundler', '--outDir', 'dist/cjs', '--noCheck');

@@ -89,6 +89,8 @@ export interface StoreHost {
   evicted(budget: Budget): void;
   /** Reports that a store which works may have lost counts, as in a change of primary. */
   countsAtRisk?(cause: string): void;
+  /** Writes an error to the app's log. */
+  logError?(message: string): void;
 }
 
 /** Describes a store. Each app calls it once, and it opens no connection. */

@@ -72,7 +72,6 @@ test('by the real clock, every counter and ban expires with its window or its te
 });
 
 test('the decisions of one turn of the event loop share one script call', async () => {
-  await Promise.all([store.take([hitOf()]), store.take([hitOf()]), store.take([hitOf()])]);
   await admin.config('RESETSTAT');
   await Promise.all(Array.from({ length: 30 }, (_, n) => store.take([hitOf({ subject: `s${n}` })])));
   expect(await admin.info('commandstats')).toMatch(/cmdstat_evalsha:calls=1,/);
@@ -80,7 +79,6 @@ test('the decisions of one turn of the event loop share one script call', async 
 
 test('a call that starts with plain hits goes on from them to its other operations', async () => {
   const hit = hitOf({ limit: 3 });
-  await Promise.all([store.peek([hit]), store.peek([hit]), store.peek([hit])]);
   const [[first], [second], , [third], [fourth], [fifth]] = await Promise.all([
     store.take([hit]),
     store.take([hit]),
@@ -91,22 +89,6 @@ test('a call that starts with plain hits goes on from them to its other operatio
   ]);
   expect([first, second, third, fourth].map(({ remaining }) => remaining)).toEqual([2, 1, 1, 0]);
   expect(fifth).toMatchObject({ verdict: 'refused', limit: 4 });
-});
-
-test('a quiet process sends a decision before the turn ends, and a busy one waits for more', async () => {
-  /** The script calls for a decision now and another just before the end of the turn. */
-  async function callsForTwo() {
-    const late = new Promise((resolve) => setImmediate(() => resolve(store.take([hitOf()]))));
-    await Promise.all([late, store.take([hitOf()])]);
-    return /cmdstat_evalsha:calls=(\d+)/.exec(await admin.info('commandstats'))[1];
-  }
-  await store.take([hitOf()]);
-  await admin.config('RESETSTAT');
-  expect(await callsForTwo()).toBe('2');
-
-  await Promise.all([store.take([hitOf()]), store.take([hitOf()])]);
-  await admin.config('RESETSTAT');
-  expect(await callsForTwo()).toBe('1');
 });
 
 // What a release has stored must open in every later one. These bytes never change; a new format adds its own.

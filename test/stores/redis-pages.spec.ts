@@ -97,8 +97,6 @@ test('a call goes on searching a log after one of its corrections has widened th
   const { store, clock } = await open();
   const hit = hitOf(1000, { windowMs: WINDOW_MS });
   const receipts = (await fill(store, clock, hit, 80)).map(({ receipt }) => receipt);
-  // After two at once the process is busy, and sends the next operations in one call.
-  await Promise.all([store.peek([hit]), store.peek([hit])]);
   const [, , [peeked]] = await Promise.all([
     store.correct(hit, receipts[35], 300),
     store.correct(hit, receipts[30], 0),

@@ -1,7 +1,10 @@
 import { Cluster, Redis, type ClusterOptions, type RedisOptions } from 'ioredis';
+import { InternalsWatch, requireFitClient } from '../../adapters/ioredis/internals.js';
 import { isClient, type RedisSource } from './source.js';
 
 export const RETRY_MS = 200;
+/** A connection that owes an answer and stays silent for this long, or for two deadlines, is given up. */
+const PATIENCE_MS = 1000;
 const SLOT_MOVING_RETRY_MS = 5;
 
 /** What keeps a command from waiting, or from being sent a second time after its reply was lost. */
@@ -22,10 +25,8 @@ const NODE_OPTIONS = {
 /** Some proxies hang up on HELLO, CLIENT or INFO, and the self-test tells more than those would. */
 const NO_GREETING = { protocol: 2, disableClientInfo: true, enableReadyCheck: false } as RedisOptions;
 
-const CREDENTIALS = ['username', 'password', 'sentinelUsername', 'sentinelPassword'] as const;
-
 const clusterOptions = (node: RedisOptions | undefined, patienceMs: number): ClusterOptions => ({
-  lazyConnect: false,
+  lazyConnect: true,
   enableAutoPipelining: false,
   // Commands wait here only while a node is first being connected; `Connection` sends none during an outage.
   enableOfflineQueue: true,
@@ -38,23 +39,24 @@ const clusterOptions = (node: RedisOptions | undefined, patienceMs: number): Clu
   // Asking for the slots takes a new connection, and so three round trips.
   slotsRefreshTimeout: 0.8 * patienceMs,
   clusterRetryStrategy: () => RETRY_MS,
-  redisOptions: { ...node, ...NODE_OPTIONS, connectTimeout: patienceMs },
+  redisOptions: { ...node, ...NODE_OPTIONS, connectTimeout: patienceMs, lazyConnect: true },
 });
 
 /**
- * Makes the store's own ioredis clients. From the app's it takes the addresses, credentials and key prefix, and
+ * Makes the store's own ioredis clients, unconnected. From the app's it takes the addresses, credentials and key prefix, and
  * leaves that client alone: its defaults would hold commands through an outage and send some of them twice.
  */
 export class Clients {
+  readonly patienceMs: number;
+  private readonly watch: InternalsWatch;
   private readonly model: Redis | Cluster;
   /** The app's options as they are now, and as they were when the store was opened. */
   private readonly appOptions: () => RedisOptions;
   private readonly firstOptions: RedisOptions;
 
-  constructor(
-    source: RedisSource,
-    private readonly patienceMs: number,
-  ) {
+  constructor(source: RedisSource, timeoutMs: number, logError: (message: string) => void) {
+    this.patienceMs = Math.max(PATIENCE_MS, 2 * timeoutMs);
+    this.watch = new InternalsWatch(logError);
     if (typeof source === 'string') {
       this.model = new Redis(source, { ...NO_GREETING, lazyConnect: true });
       this.appOptions = () => ({});
@@ -68,30 +70,16 @@ export class Clients {
       this.appOptions = () => source;
     }
     this.firstOptions = { ...this.appOptions() };
+    requireFitClient(
+      this.duplicate(() => RETRY_MS),
+      NODE_OPTIONS,
+    );
   }
 
   /** A client of the kind that the app described. `retryDelayMs` is asked whenever one server's connection closes. */
   create(retryDelayMs: () => number): Redis | Cluster {
-    const { model, patienceMs } = this;
-    if (model.isCluster) {
-      return this.withCredentials(
-        (model as Cluster).duplicate([], clusterOptions(this.appOptions(), patienceMs)),
-      );
-    }
-    // Given to the constructor, these options would yield to those in a URL's query.
-    const client = (model as Redis).duplicate({
-      ...NODE_OPTIONS,
-      connectTimeout: patienceMs,
-      lazyConnect: false,
-      enableOfflineQueue: false,
-      retryStrategy: retryDelayMs,
-      role: 'master',
-      failoverDetector: true,
-      sentinelRetryStrategy: () => RETRY_MS,
-      sentinelCommandTimeout: patienceMs / 2,
-    });
-    this.followCredentials(client);
-    return client;
+    const client = this.duplicate(retryDelayMs);
+    return client.isCluster ? this.prepareCluster(client as Cluster) : this.prepareNode(client as Redis);
   }
 
   /** A client for the Cluster of which the app's one server has turned out to be a node. */
@@ -102,22 +90,39 @@ export class Clients {
       // A certificate is for the host's name, not for its address.
       dnsLookup: (hostname, found) => found(null, hostname),
     });
-    return this.withCredentials(cluster);
+    return this.prepareCluster(cluster);
   }
 
-  private withCredentials(cluster: Cluster): Cluster {
-    return cluster.on('+node', (node: Redis) => this.followCredentials(node));
+  private duplicate(retryDelayMs: () => number): Redis | Cluster {
+    const { model, patienceMs } = this;
+    if (model.isCluster)
+      return (model as Cluster).duplicate([], clusterOptions(this.appOptions(), patienceMs));
+    // Given to the constructor, these options would yield to those in a URL's query.
+    return (model as Redis).duplicate({
+      ...NODE_OPTIONS,
+      connectTimeout: patienceMs,
+      lazyConnect: true,
+      enableOfflineQueue: false,
+      retryStrategy: retryDelayMs,
+      role: 'master',
+      failoverDetector: true,
+      sentinelRetryStrategy: () => RETRY_MS,
+      sentinelCommandTimeout: patienceMs / 2,
+    });
   }
 
-  /** ioredis reads these options whenever it connects, and an app rotates a password by assigning its own. */
-  private followCredentials({ options }: Redis): void {
-    for (const name of CREDENTIALS) {
-      const own = options[name];
-      const get = (): unknown => {
-        const present = this.appOptions()[name];
-        return present === this.firstOptions[name] ? own : present;
-      };
-      Object.defineProperty(options, name, { get, enumerable: true, configurable: true });
-    }
+  private prepareCluster(cluster: Cluster): Cluster {
+    this.watch.watchCluster(cluster);
+    return cluster.on('+node', (node: Redis) => this.prepareNode(node));
+  }
+
+  private prepareNode(node: Redis): Redis {
+    this.watch.watchNode(node);
+    // An app rotates a password by assigning to its own options.
+    this.watch.followCredentials(node, (name, own) => {
+      const present = this.appOptions()[name];
+      return present === this.firstOptions[name] ? own : present;
+    });
+    return node;
   }
 }

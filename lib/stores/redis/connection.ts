@@ -1,17 +1,17 @@
-import { Command, type Cluster, type Redis } from 'ioredis';
+import type { Socket } from 'node:net';
+import type { Cluster, Redis } from 'ioredis';
+import { nodeErrorOf, primaryOf, refreshSlots, socketOf } from '../../adapters/ioredis/internals.js';
 import { messageOf } from '../../limiter/events.js';
-import { Clients, RETRY_MS } from './clients.js';
+import { RETRY_MS, type Clients } from './clients.js';
 import type { Keys } from './keys.js';
 import { Opening } from './opening.js';
-import { ScriptClient } from './script-client.js';
+import type { Reply } from './operations.js';
+import { BATCH } from './scripts.generated.js';
 import { isRedirect, testArithmetic, testPlacement, UnfitServerError } from './self-test.js';
 import { ServerClock } from './server-clock.js';
 import { Silences } from './silences.js';
-import type { RedisSource } from './source.js';
 
 const WATCH_MS = 200;
-/** A connection that owes an answer and stays silent for this long, or for two deadlines, is given up. */
-const PATIENCE_MS = 1000;
 /** Opening waits for this long, or for two deadlines, for a server that is slow but not silent. */
 const OPENING_MS = 2500;
 /** So many subjects are enough to find one on each shard of any Cluster. */
@@ -19,10 +19,15 @@ const SHARD_SEARCH = 2000;
 /** The cause of a lost connection for as long as no error has been seen. */
 const CLOSED = 'the connection was closed';
 
+/** ioredis sends the script's text where it is missing, and follows a Cluster's redirections. */
+type Client = (Redis | Cluster) & {
+  runBatchBuffer(keyCount: number, ...keysAndJson: string[]): Promise<Reply>;
+};
+
 /** The telling part of an ioredis error, without the arguments that Redis quotes: they may be the password. */
 function causeOf(error: unknown): string {
-  const { lastNodeError, errors } = error as { lastNodeError?: unknown; errors?: unknown[] };
-  return messageOf(lastNodeError ?? errors?.[0] ?? error).split(', with args beginning with')[0]!;
+  const { errors } = error as { errors?: unknown[] };
+  return messageOf(errors?.[0] ?? nodeErrorOf(error)).split(', with args beginning with')[0]!;
 }
 
 const isAnswer = (error: unknown): boolean =>
@@ -33,12 +38,10 @@ export class Connection {
   readonly clock = new ServerClock();
   /** Whether one call may name the keys of several subjects. */
   mixesSubjects = false;
-  private readonly clients: Clients;
   private readonly opening: Opening;
   private readonly silences: Silences;
   private readonly watchdog: NodeJS.Timeout;
-  private client!: Redis | Cluster;
-  private script!: ScriptClient;
+  private client!: Client;
   private isProven = false;
   private isClosed = false;
   private testsUnderWay = 0;
@@ -48,13 +51,11 @@ export class Connection {
   private primaryAddress: string | undefined;
 
   constructor(
-    source: RedisSource,
+    private readonly clients: Clients,
     private readonly keys: Keys,
-    timeoutMs: number,
     private readonly onNewPrimary: (address: string) => void,
   ) {
-    const patienceMs = Math.max(PATIENCE_MS, 2 * timeoutMs);
-    this.clients = new Clients(source, patienceMs);
+    const { patienceMs } = clients;
     this.opening = new Opening(WATCH_MS, Math.max(OPENING_MS, patienceMs));
     this.silences = new Silences(Math.ceil(patienceMs / WATCH_MS));
     // A server that only closed an idle connection is there at once.
@@ -73,15 +74,9 @@ export class Connection {
   }
 
   /** The client, if it can send now. */
-  get ready(): Redis | Cluster {
+  get ready(): Client {
     if (!this.isReady) throw this.unusable();
     return this.client;
-  }
-
-  /** The same, for calls of the script. */
-  get readyScript(): ScriptClient {
-    if (!this.isReady) throw this.unusable();
-    return this.script;
   }
 
   /** The connections that hold our keys. */
@@ -92,19 +87,17 @@ export class Connection {
   /** The address of the Cluster node that holds a subject's keys. Without a Cluster it is empty. */
   shardOf(subject: string): string {
     if (!this.client.isCluster) return '';
-    const { slots, options } = this.client as Cluster;
-    const slot = new Command('get', [(options.keyPrefix ?? '') + this.keys.probe(subject)]).getSlot();
-    return slots[slot]?.[0] ?? '';
+    return primaryOf(this.client as Cluster, this.keys.probe(subject));
   }
 
   /** Makes the commands that `send` gives leave in one write for each node. */
   writeTogether(send: () => void): void {
-    const sockets = this.primaries.map(({ stream }) => stream);
-    for (const socket of sockets) socket?.cork();
+    const { sockets } = this;
+    for (const socket of sockets) socket.cork();
     try {
       send();
     } finally {
-      for (const socket of sockets) socket?.uncork();
+      for (const socket of sockets) socket.uncork();
     }
   }
 
@@ -126,7 +119,7 @@ export class Connection {
 
   /** A Cluster client learns of a failover only by asking. */
   refreshTopology(): void {
-    if (this.client.isCluster && this.client.status === 'ready') (this.client as Cluster).refreshSlotsCache();
+    if (this.client.isCluster && this.client.status === 'ready') refreshSlots(this.client as Cluster);
   }
 
   /** Settles when the sockets are closed, which a silent server delays by `disconnectTimeout`. */
@@ -135,17 +128,18 @@ export class Connection {
     this.setCause('the app has closed');
     this.opening.end();
     this.isClosed = true;
-    const sockets = this.primaries
-      .map(({ stream }) => stream)
-      .filter((stream) => stream?.destroyed === false);
+    const sockets = this.sockets.filter((socket) => !socket.destroyed);
     this.client.disconnect();
     await Promise.all(sockets.map((socket) => new Promise((resolve) => socket.once('close', resolve))));
   }
 
   private get isReady(): boolean {
-    return (
-      this.isProven && this.client.status === 'ready' && (this.client as Redis).stream?.writable !== false
-    );
+    const { client } = this;
+    return this.isProven && client.status === 'ready' && socketOf(client as Redis)?.writable !== false;
+  }
+
+  private get sockets(): Socket[] {
+    return this.primaries.map(socketOf).filter((socket) => socket !== undefined);
   }
 
   private unusable(): Error {
@@ -157,8 +151,8 @@ export class Connection {
       <T>(listener: (value: T) => unknown) =>
       (value: T) =>
         client === this.client && listener(value);
-    this.client = client;
-    this.script = new ScriptClient(client);
+    client.defineCommand('runBatch', { lua: BATCH });
+    this.client = client as Client;
     // A reset says no more of a server than a close does: the next attempt to connect will tell.
     client.on(
       'error',
@@ -174,6 +168,12 @@ export class Connection {
     );
     // A Cluster stays ready while its nodes come and go.
     client.on('+node', (node: Redis) => node.on('ready', () => this.isProven && void this.prove()));
+    this.connect();
+  }
+
+  /** A failure comes as an event too. */
+  private connect(): void {
+    this.client.connect().catch(() => undefined);
   }
 
   /** Notes why the connection is not ready, or would not be. */
@@ -209,8 +209,10 @@ export class Connection {
     const [, mixesSubjects] = await Promise.all([this.testShard('-'), testPlacement(client, this.keys)]);
     this.mixesSubjects = mixesSubjects;
     if (!client.options.sentinels) return;
-    const address = `${client.stream.remoteAddress}:${client.stream.remotePort}`;
-    if ((this.primaryAddress ??= address) !== address) this.onNewPrimary((this.primaryAddress = address));
+    const socket = socketOf(client);
+    const address = `${socket?.remoteAddress}:${socket?.remotePort}`;
+    if (this.primaryAddress !== undefined && this.primaryAddress !== address) this.onNewPrimary(address);
+    this.primaryAddress = address;
   }
 
   /** A shard that is down fails only its own calls, and is tested when it is back. */
@@ -233,15 +235,16 @@ export class Connection {
     const key = this.keys.probe(subject);
     const sentAt = performance.now();
     const tested = testArithmetic(this.client, key).then((serverMs) => this.clock.read(serverMs, sentAt));
-    // A server that fails to load the script says so again at the first call.
-    await Promise.all([tested, this.script.load(key).catch(() => undefined)]);
+    // A call whose time is over has the server learn the script. One that fails to says so again at the first call.
+    const loaded = this.client.runBatchBuffer(1, key, '[0]').catch(() => undefined);
+    await Promise.all([tested, loaded]);
   }
 
   private watch(): void {
     this.opening.tick();
     const { status } = this.client;
     // ioredis 5 gives up for good if Sentinel announces a failover while it is looking for the primary.
-    if (status === 'end') return void this.client.connect().catch(() => undefined);
+    if (status === 'end') return this.connect();
     if (status === 'ready' && !this.isProven && this.testsUnderWay === 0) void this.prove();
     if (this.silences.tick(this.primaries)) this.refreshTopology();
   }

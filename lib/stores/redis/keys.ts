@@ -1,50 +1,40 @@
 import { NOBODY } from '../../limiter/store.js';
 import type { Budget, Hit } from '../../meters/hit.js';
+import type { KeyNames } from '../../meters/on-redis/meter.js';
 import { periodName } from '../bucket-names.js';
 
 const FORMAT_VERSION = 1;
-const KINDS = ['c', 'o', 'b', 'r', 'q', 't', 'l', 'n', 's'] as const;
-type Kind = (typeof KINDS)[number];
-const METER_KINDS = { quota: 'q', bucket: 't', concurrency: 'l' } as const;
 
 /**
  * The names of our keys: `<prefix>:<version>:<kind>:{<subject>}:<budget>[:<partition>][:<period>]`.
  * The braces put all keys of a subject in one Cluster slot, and spread subjects over all slots.
  */
-export class Keys {
+export class Keys implements KeyNames {
   private readonly root: string;
-  /** What comes before the subject. Each piece that a name is joined from costs time when it is sent. */
-  private readonly heads: Record<Kind, string>;
 
   constructor(prefix: string) {
     this.root = `${prefix}:${FORMAT_VERSION}:`;
-    const heads = KINDS.map((kind) => [kind, [this.root, kind, ':{'].join('')]);
-    this.heads = Object.fromEntries(heads) as Record<Kind, string>;
   }
 
-  counter(hit: Hit): string {
-    const { meter } = hit.budget;
-    if (meter === undefined) return this.ofBucket('c', hit);
-    const key = this.ofBucket(METER_KINDS[meter], hit);
-    return meter === 'quota' ? `${key}:${periodName(hit.period!)}` : key;
+  of(kind: string, subject: string, name: string): string {
+    return `${this.root}${kind}:{${subject}}:${name}`;
   }
 
-  /** Holds what one call of a process did to quotas. */
-  note(subject: string, writer: string, lane: number): string {
-    return `${this.heads.n}${subject}}:@${writer}:${lane}`;
+  counter(kind: string, hit: Hit): string {
+    const key = this.ofBucket(kind, hit);
+    return hit.period === undefined ? key : `${key}:${periodName(hit.period)}`;
   }
 
   get switches(): string {
-    return `${this.heads.s}${NOBODY}}:@switches`;
+    return this.of('s', NOBODY, '@switches');
   }
 
-  /** Holds when the bucket was last emptied. */
   reset(hit: Hit): string {
     return this.ofBucket('r', hit);
   }
 
   override(budget: Budget, subject: string): string {
-    return `${this.heads.o}${subject}}:${budget.id}`;
+    return this.of('o', subject, budget.id);
   }
 
   ban(hit: Hit): string {
@@ -53,7 +43,7 @@ export class Keys {
 
   /** A key for a self-test to use. */
   probe(subject: string, partition = ''): string {
-    return `${this.heads.c}${subject}}:@probe:${partition}`;
+    return this.of('c', subject, `@probe:${partition}`);
   }
 
   /** The policy that a key of a counter, a page or a ban belongs to. */
@@ -63,11 +53,11 @@ export class Keys {
 
   /** A SCAN pattern for all of our keys, behind the `keyPrefix` that ioredis puts on keys but not on patterns. */
   pattern(keyPrefix: string): string {
-    return `${(keyPrefix + this.root).replace(/[*?[\]\\]/g, '\\$&')}[${KINDS.join('')}]:{*`;
+    return `${(keyPrefix + this.root).replace(/[*?[\]\\]/g, '\\$&')}[a-z]:{*`;
   }
 
-  private ofBucket(kind: Kind, hit: Hit, partition = hit.partition): string {
-    const key = `${this.heads[kind]}${hit.subject}}:${hit.budget.id}`;
+  private ofBucket(kind: string, hit: Hit, partition = hit.partition): string {
+    const key = this.of(kind, hit.subject, hit.budget.id);
     return partition === '' ? key : `${key}:${partition}`;
   }
 }

@@ -8,24 +8,17 @@ import {
   type StoreHost,
 } from '../../limiter/store.js';
 import type { Budget, Hit, Meter, Outcome } from '../../meters/hit.js';
+import { meterOf } from '../../meters/meters.js';
+import type { Change } from '../../meters/on-redis/meter.js';
+import { RedisMeters } from '../../meters/on-redis/meters.js';
 import { decideInParts } from '../in-parts.js';
 import { MIN_BYTES } from '../memory/caps.js';
 import { Batcher } from './batcher.js';
-import { CallNotes } from './call-notes.js';
-import { OPCODES } from './codes.js';
+import { Clients } from './clients.js';
 import { Connection } from './connection.js';
 import { Keys } from './keys.js';
-import { Leases, type SlotReceipt } from './leases.js';
-import {
-  Change,
-  Decide,
-  leftMsOf,
-  meterCodeOf,
-  type BucketReceipt,
-  type Context,
-  type QuotaClaim,
-  type Receipt,
-} from './operations.js';
+import { Apply, Decide, describeHit, type Intent } from './operations.js';
+import { Retries } from './retries.js';
 import { readSource, type RedisSource } from './source.js';
 import { readSwitches, writeSwitch } from './switches.js';
 
@@ -63,38 +56,36 @@ export function redisStore(source: RedisSource, options: RedisStoreOptions = {})
 const FAREWELL_MS = 500;
 
 class RedisStore implements Store {
-  readonly meters: readonly Meter[] = ['quota', 'bucket', 'concurrency'];
+  readonly meters: readonly Meter[];
   private link: { connection: Connection; batcher: Batcher } | undefined;
   private readonly shortenedPolicies = new Set<string>();
-  private readonly leases = new Leases(({ subject, key }, numbers) =>
-    this.send(subject, [key], [OPCODES.renew, ...numbers]),
-  );
-  private readonly notes: CallNotes;
-  private readonly context: Context;
+  private readonly retries = new Retries();
+  private readonly onRedis: RedisMeters;
+  private readonly clients: Clients;
 
   constructor(
-    private readonly source: RedisSource,
+    source: RedisSource,
     private readonly keys: Keys,
     readonly timeoutMs: number,
     readonly maxLocalBytes: number | undefined,
     private readonly host: StoreHost,
   ) {
-    this.context = { keys, clock: host.clock, leases: this.leases, lastNumbers: new WeakMap() };
-    this.notes = new CallNotes(keys, ({ key, callNumber }, { hit, units }, place) =>
-      this.send(
-        hit.subject,
-        [keys.counter(hit), key],
-        [OPCODES.undo, leftMsOf(hit, host.clock), callNumber, place, units],
-      ),
-    );
+    this.clients = new Clients(source, timeoutMs, (message) => host.logError?.(message));
+    this.onRedis = new RedisMeters({
+      clock: host.clock,
+      keys,
+      send: (subject, change) => this.send(subject, change),
+      retry: (call) => this.retries.run(call),
+    });
+    this.meters = this.onRedis.names;
   }
 
   open(): Promise<void> {
-    const { source, keys, timeoutMs, host } = this;
+    const { clients, keys, timeoutMs, host } = this;
     const reportPrimary = (address: string): void =>
       host.countsAtRisk?.(`the primary is now ${address}, which may lack the last hits of the one before`);
-    const connection = inBackground(() => new Connection(source, keys, timeoutMs, reportPrimary));
-    const batcher = new Batcher(connection, host.clock, this.notes, timeoutMs, (key) =>
+    const connection = inBackground(() => new Connection(clients, keys, reportPrimary));
+    const batcher = new Batcher(connection, host.clock, this.onRedis, timeoutMs, (key) =>
       this.reportShorterWindow(key),
     );
     this.link = { connection, batcher };
@@ -106,70 +97,44 @@ class RedisStore implements Store {
   }
 
   take(hits: readonly Hit[]): Promise<Outcome[]> {
-    return this.decide(OPCODES.take, hits);
+    return this.decide('spend', hits);
   }
 
   peek(hits: readonly Hit[]): Promise<Outcome[]> {
-    return this.decide(OPCODES.peek, hits);
+    return this.decide('peek', hits);
   }
 
   refund(hit: Hit, receipt: unknown): Promise<void> {
     return this.correct(hit, receipt, 0);
   }
 
-  async correct(hit: Hit, receipt: unknown, units: number): Promise<void> {
-    const { keys } = this;
-    const { budget, subject } = hit;
-    if (budget.meter === 'concurrency')
-      return units === 0 ? this.leases.free(receipt as SlotReceipt) : undefined;
-    const spent = receipt as Receipt;
-    const { date, stamp, units: before } = spent;
-    const change = units - before;
-    // Noted before it is sent: a change whose reply is lost must not be made twice.
-    spent.units = units;
-    const counter = keys.counter(hit);
-    if (budget.meter === 'quota') await this.addUsage(hit, change, receipt);
-    else if (budget.meter === 'bucket') {
-      const { marks } = spent as BucketReceipt;
-      const numbers = [
-        OPCODES.correctBucket,
-        hit.limit,
-        budget.windowMs,
-        hit.burst!,
-        date,
-        ...marks,
-        before,
-        change,
-      ];
-      await this.send(subject, [counter, keys.override(budget, subject)], numbers);
-    } else
-      await this.send(
-        subject,
-        [counter, keys.reset(hit)],
-        [OPCODES.correct, budget.windowMs, date, stamp, change],
-      );
+  correct(hit: Hit, receipt: unknown, units: number): Promise<void> {
+    return this.onRedis.of(hit).correct(hit, receipt, units);
   }
 
-  async addUsage(hit: Hit, units: number, receipt: unknown): Promise<unknown> {
-    const wanted = (receipt as Receipt | undefined)?.date ?? 0;
-    const numbers = [OPCODES.addUsage, leftMsOf(hit, this.host.clock), wanted, units];
-    const date = await this.send(hit.subject, [this.keys.counter(hit)], numbers, { hit, units });
-    return receipt ?? ({ date, stamp: date, units } satisfies Receipt);
+  addUsage(hit: Hit, units: number, receipt: unknown): Promise<unknown> {
+    return this.onRedis.of(hit).addUsage!(hit, units, receipt);
   }
 
   holdSlots(hit: Hit): unknown {
-    return this.leases.hold(hit.subject, this.keys.counter(hit), hit.cost);
+    return this.onRedis.of(hit).holdSlots!(hit);
   }
 
   async reset(hit: Hit): Promise<void> {
-    const keys = [this.keys.counter(hit), this.keys.ban(hit), this.keys.reset(hit)];
-    await this.send(hit.subject, keys, [OPCODES.reset, hit.budget.windowMs, meterCodeOf(hit)]);
+    const meter = this.onRedis.of(hit);
+    await this.send(hit.subject, {
+      module: 'meters/on-redis/bans',
+      run: 'reset',
+      args: describeHit(hit, meter),
+      keys: [this.keys.counter(meter.kind, hit), this.keys.ban(hit), this.keys.reset(hit)],
+    });
   }
 
   async override(budget: Budget, subject: string, override: Override | undefined): Promise<void> {
     const key = this.keys.override(budget, subject);
     if (override === undefined) return this.delete(key);
-    await this.send(subject, [key], [OPCODES.override, override.limit, override.expiresInMs ?? 0]);
+    const args = { limit: override.limit, expiresInMs: override.expiresInMs || undefined };
+    await this.send(subject, { module: 'meters/on-redis/overrides', run: 'set', args, keys: [key] });
   }
 
   async readSwitches(): Promise<Record<string, string>> {
@@ -182,7 +147,7 @@ class RedisStore implements Store {
 
   async clear(): Promise<void> {
     const { connection, batcher } = this.opened;
-    this.leases.clear();
+    for (const meter of this.onRedis.all) meter.clear?.();
     batcher.sendAll();
     const keyPrefix = connection.ready.options.keyPrefix ?? '';
     for (const node of connection.primaries) {
@@ -193,11 +158,17 @@ class RedisStore implements Store {
   }
 
   async close(): Promise<void> {
-    const settled = Promise.all([this.notes.close(), this.leases.close()]);
+    const settled = Promise.all([
+      this.retries.close(),
+      ...this.onRedis.all.map(async (meter) => meter.close?.()),
+    ]);
     this.link?.batcher.sendAll();
     await new Promise<void>((resolve) => {
       const timer = setTimeout(resolve, FAREWELL_MS);
-      void settled.then(() => resolve(clearTimeout(timer)));
+      void settled.then(() => {
+        clearTimeout(timer);
+        resolve();
+      });
     });
     await this.link?.connection.close();
   }
@@ -216,32 +187,38 @@ class RedisStore implements Store {
     );
   }
 
-  private decide(opcode: number, hits: readonly Hit[]): Promise<Outcome[]> {
+  private decide(intent: Intent, hits: readonly Hit[]): Promise<Outcome[]> {
     const { connection, batcher } = this.opened;
     const { subject } = hits[0]!;
     if (!connection.mixesSubjects && hits.some((hit) => hit.subject !== subject)) {
       return decideInParts(
         hits,
         (hit) => hit.subject,
-        (own) => this.decide(opcode, own),
+        (own) => this.decide(intent, own),
         { refund: (hit, receipt) => this.giveBack(hit, receipt) },
       );
     }
     return new Promise((resolve, reject) => {
-      batcher.add(subject, new Decide(opcode, hits, this.context, resolve, reject));
+      batcher.add(subject, new Decide(intent, hits, this.keys, this.onRedis, resolve, reject));
     });
   }
 
-  /** Refunds a part of a stage. A quota would stay wrong for its whole period, so its refund is not given up. */
+  /** Refunds a part of a stage. A lasting count would stay wrong for its whole period, so that is not given up. */
   private async giveBack(hit: Hit, receipt: unknown): Promise<void> {
-    if (hit.budget.meter !== 'quota') return this.refund(hit, receipt);
+    if (!meterOf(hit.budget).isLasting) return this.refund(hit, receipt);
     const refund = (): Promise<unknown> => this.addUsage(hit, -hit.cost, receipt);
-    await refund().catch(() => void inBackground(() => this.notes.retry(refund)));
+    try {
+      await refund();
+    } catch {
+      void inBackground(() => this.retries.run(refund));
+    }
   }
 
-  private send(subject: string, keys: string[], numbers: number[], claim?: QuotaClaim): Promise<number> {
+  private send(subject: string, change: Change): Promise<number> {
     return new Promise((resolve, reject) => {
-      this.opened.batcher.add(subject, new Change([{ subject }], keys, numbers, resolve, reject, claim));
+      const { batcher } = this.opened;
+      batcher.add(subject, new Apply(change, this.onRedis, { resolve, reject }));
+      if (change.isUrgent) batcher.sendAll();
     });
   }
 

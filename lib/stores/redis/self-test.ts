@@ -1,24 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import type { Cluster, Redis } from 'ioredis';
 import type { Keys } from './keys.js';
+import { TEST_ARITHMETIC, TEST_WRITES } from './scripts.generated.js';
 
 /** The server works, but not as the script needs. */
 export class UnfitServerError extends Error {}
 
-/**
- * Packs numbers in each width and reads them back, divides the largest as a token bucket does, and writes JSON as
- * the switches do. It returns the time with the results, and writes no key.
- */
-const ARITHMETIC = `
-local time, numbers = redis.call('TIME'), cjson.decode(ARGV[1])
-local layout = '>I1I2I3I4I5I6I7d'
-local packed = struct.pack(layout, unpack(numbers))
-local hex = string.gsub(packed, '.', function(byte) return string.format('%02x', string.byte(byte)) end)
-local now = math.floor((time[1] * 1000000 + time[2]) / 1000)
-local quotient, rest = math.floor(numbers[7] / numbers[2]), (numbers[1] - numbers[7]) % 2 ^ 52
-local meters = string.format('%d %d ', quotient, rest) .. cjson.encode({ a = '"' })
-return { now, hex, string.format('%013d', numbers[6] * 1), meters, 256 ^ 2, struct.unpack(layout, packed) }
-`;
 const WHOLES = [0xfe, 0xf102, 0xa0b0c0, 0xf1f2f3f4, 2 ** 39 + 1, 1_800_000_000_000, Number.MAX_SAFE_INTEGER];
 const [DOUBLE, DOUBLE_HEX] = [-3, 'c008000000000000'];
 const NUMBERS = [...WHOLES, DOUBLE];
@@ -26,11 +13,6 @@ const PACKED =
   WHOLES.map((number, index) => number.toString(16).padStart(2 * index + 2, '0')).join('') + DOUBLE_HEX;
 const FOR_METERS = `${Math.floor(NUMBERS[6]! / NUMBERS[1]!)} ${NUMBERS[0]! + 1} ${JSON.stringify({ a: '"' })}`;
 
-/** Writes after it has read the time, as the script does. */
-const WRITE_ALL = `
-redis.call('TIME')
-for _, key in ipairs(KEYS) do redis.call('SET', key, '1', 'PX', 10000) end
-`;
 /** Two shards hold this many keys together by chance once in eight million times. */
 const KEY_COUNT = 24;
 
@@ -40,7 +22,7 @@ export const isRedirect = (error: unknown): boolean =>
 /** Checks the packing and the types of replies on the server that holds `key`. Returns its time. */
 export async function testArithmetic(client: Redis | Cluster, key: string): Promise<number> {
   const [now, hex, digits, meters, ...numbers] = (await client.eval(
-    ARITHMETIC,
+    TEST_ARITHMETIC,
     1,
     key,
     JSON.stringify(NUMBERS),
@@ -65,7 +47,7 @@ export async function testArithmetic(client: Redis | Cluster, key: string): Prom
 
 /** Whether what one script call writes to these keys is then found under each of them by itself. */
 async function reachesAll(client: Redis, keys: string[]): Promise<boolean> {
-  const steps = [client.eval(WRITE_ALL, keys.length, ...keys), ...keys.map((key) => client.mget(key))];
+  const steps = [client.eval(TEST_WRITES, keys.length, ...keys), ...keys.map((key) => client.mget(key))];
   client.del(keys).catch(() => undefined);
   const results = await Promise.allSettled(steps);
   const errors = results.flatMap((result) => (result.status === 'rejected' ? [result.reason as Error] : []));

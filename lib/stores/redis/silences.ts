@@ -1,4 +1,5 @@
 import type { Redis } from 'ioredis';
+import { awaitsReply, socketOf } from '../../adapters/ioredis/internals.js';
 
 /**
  * A frozen server or a dead route leaves a socket open and silent for ever. Time is counted in ticks,
@@ -13,10 +14,11 @@ export class Silences {
   /** Closes the sockets that have been silent for too long. Returns whether any is silent. */
   tick(nodes: readonly Redis[]): boolean {
     let isAnySilent = false;
-    for (const { stream, commandQueue } of nodes) {
+    for (const node of nodes) {
+      const stream = socketOf(node);
       if (stream === undefined) continue;
       const silence = this.sockets.get(stream);
-      if (commandQueue.length === 0) this.sockets.delete(stream);
+      if (!awaitsReply(node)) this.sockets.delete(stream);
       else if (silence?.bytesRead !== stream.bytesRead) {
         this.sockets.set(stream, { bytesRead: stream.bytesRead, ticks: 0 });
       } else {

@@ -1,20 +1,18 @@
-import { STRIDE } from './log-entries.lua.js';
+-- Lua reads and writes a value whole, so the middle of a long log is kept under other keys, each a short log.
+-- In a page's place stand two entries: a mark, which has no units and names the page by its date, and a summary,
+-- which has the page's units and the date of its newest entry.
+--
+-- Without its page, a summary is an entry like any other, whose units leave the window late and never early.
+-- So a page that is evicted, or a reader that knows of none, lets nothing pass the limit.
+local entries = require('meters/window/entries')
+local logValue = require('meters/window/value')
 
-/** A log that reaches this many entries is cut into pages. One of 1,000 hits then keeps fewer in its own value. */
-export const MAX_ENTRIES = 150;
-const PAGE_ENTRIES = 6 * STRIDE;
-/** Refunds put a page back into its log once it has no more entries than this, so that pages stay few. */
-export const MIN_PAGE_ENTRIES = 12;
+local STRIDE, logs, load, touch, empty = entries.STRIDE, entries.logs, entries.load, entries.touch, entries.empty
+local sum, countOf, bytesOf, widthsOf = entries.sum, entries.countOf, entries.bytesOf, entries.widthsOf
+local widen, replace, splice = entries.widen, entries.replace, entries.splice
 
-/**
- * The script's pages. Lua reads and writes a value whole, so the middle of a long log is kept under other keys,
- * each a short log. In a page's place stand two entries: a mark, which has no units and names the page by its date,
- * and a summary, which has the page's units and the date of its newest entry.
- *
- * Without its page, a summary is an entry like any other, whose units leave the window late and never early.
- * So a page that is evicted, or a reader that knows of none, lets nothing pass the limit.
- */
-export const LOG_PAGES = `
+local PAGE_ENTRIES = 6 * STRIDE
+
 local function pageName(log, date)
   return string.format('%s#%d', log.name, date)
 end
@@ -37,7 +35,7 @@ local function pageAt(log, at, date, units, gap)
   end
   local name = pageName(log, date)
   -- A slot that is being moved, or a server that allows only declared keys, gives an error and so no page.
-  local page = logs[name] or load(name, redis.pcall('MGET', name)[1], log.window)
+  local page = logs[name] or load(name, redis.pcall('MGET', name)[1] or '', log.window)
   if units > 0 and page.used == units and page.oldest >= date and page.newest == date + span then
     page.isPage = true
     if page.format == log.format then page.stride = log.stride end
@@ -62,7 +60,8 @@ local function inlinePage(log, at, atDate)
   at = widen(log, at, 256 ^ (unitBytes - 1), 256 ^ (gapBytes - 1))
   unitBytes, gapBytes = widthsOf(log)
   local from = widen(page, page.from, 256 ^ (unitBytes - 1), 256 ^ (gapBytes - 1))
-  replace(log, at, 2, bytesOf(page, from, countOf(page)) .. pack(log.format, page.units, nextDate - page.newest))
+  local newest = struct.pack(log.format, page.units, nextDate - page.newest)
+  replace(log, at, 2, bytesOf(page, from, countOf(page)) .. newest)
   empty(page)
   touch(page)
   touch(log)
@@ -78,27 +77,27 @@ local function cutPages(log)
     if units == 0 then break end
     at, date, left = at - size, date - gap, left + 1
   end
-  local kept = at > log.from and 1 or ${STRIDE}
+  local kept = at > log.from and 1 or STRIDE
   if left <= kept then return end
   at, date, left = at + kept * size, date + select(2, sum(log, at, kept)), left - kept
 
-  while left >= ${PAGE_ENTRIES + STRIDE} do
+  while left >= PAGE_ENTRIES + STRIDE do
     local units, gaps = 0, 0
-    for stride = 0, ${PAGE_ENTRIES - STRIDE}, ${STRIDE} do
-      local spent, gap = sum(log, at + stride * log.size, ${STRIDE})
+    for stride = 0, PAGE_ENTRIES - STRIDE, STRIDE do
+      local spent, gap = sum(log, at + stride * log.size, STRIDE)
       units, gaps = units + spent, gaps + gap
     end
-    local lastUnits, lastGap = sum(log, at + ${PAGE_ENTRIES - 1} * log.size, 1)
+    local lastUnits, lastGap = sum(log, at + (PAGE_ENTRIES - 1) * log.size, 1)
     local name, span = pageName(log, date), gaps - lastGap
     local isDamaged = date < log.oldest or units > log.used
     if isDamaged or redis.pcall('MGET', name).err then return end
     at = widen(log, at, units, span)
     local unitBytes, gapBytes = widthsOf(log)
     logs[name] = nil
-    writeLog(name, log.window, units, date, date + span, lastUnits, unitBytes, gapBytes,
-      bytesOf(log, at, ${PAGE_ENTRIES - 1}), '')
-    splice(log, at, ${PAGE_ENTRIES}, 0, span, units, lastGap)
-    at, date, left = at + 2 * log.size, date + gaps, left - ${PAGE_ENTRIES}
+    logValue.write(name, log.window, units, date, date + span, lastUnits, unitBytes, gapBytes,
+      bytesOf(log, at, PAGE_ENTRIES - 1), '')
+    splice(log, at, PAGE_ENTRIES, 0, span, units, lastGap)
+    at, date, left = at + 2 * log.size, date + gaps, left - PAGE_ENTRIES
   end
 end
 
@@ -114,4 +113,5 @@ local function dropPages(log)
     date = date + gap
   end
 end
-`;
+
+return { at = pageAt, inline = inlinePage, cut = cutPages, drop = dropPages }

@@ -1,32 +1,31 @@
-import { ENTRY, HEADER_SIZE, logValue, READ_HEADER } from './log-value.lua.js';
+-- The packed entries of an open log. Only those that an operation passes are read. An open log has:
+--
+--   used            the units of all entries
+--   oldest          the date of the first entry
+--   newest, units   the last entry, which is not packed
+--   value, to       the stored bytes, of which those up to 'to' still hold
+--   tail            the entries that follow those. A position counts through both.
+--   from            the position of the first entry
+--   isPage          whether it is a part of a longer one
+--   size, format    of a packed entry: its units, and the gap to the next one
+local logValue = require('meters/window/value')
 
-export const NEVER = '1e300';
-/** A search reads this many entries one by one, and then so many at a time. */
-const FIRST_STEPS = 3;
-export const STRIDE = 8;
+local pack, unpackBytes, sub = struct.pack, struct.unpack, string.sub
+local HEADER_SIZE, entryFormat = logValue.HEADER_SIZE, logValue.entryFormat
 
-/**
- * The script's handling of the packed entries of an open log. Only those that an operation passes are read.
- * An open log has:
- *
- *   used            the units of all entries
- *   oldest          the date of the first entry
- *   newest, units   the last entry, which is not packed
- *   value, to       the stored bytes, of which those up to 'to' still hold
- *   tail            the entries that follow those. A position counts through both.
- *   from            the position of the first entry
- *   isPage          whether it is a part of a longer one
- *   size, format    of a packed entry: its units, and the gap to the next one
- */
-export const LOG_ENTRIES = `
-local changedLogs = {}
+local NEVER = math.huge
+-- A search reads this many entries one by one, and then so many at a time.
+local FIRST_STEPS, STRIDE = 3, 8
+
+-- The open logs by key, and those of them that have to be saved.
+local logs, changedLogs = {}, {}
 
 local function touch(log)
   if not log.changed then log.changed, changedLogs[#changedLogs + 1] = true, log end
 end
 
 local function setWidths(log, unitBytes, gapBytes)
-  log.size, log.format, log.stride = unitBytes + gapBytes, ${ENTRY}, nil
+  log.size, log.format, log.stride = unitBytes + gapBytes, entryFormat(unitBytes, gapBytes), nil
 end
 
 local function widthsOf(log)
@@ -41,24 +40,19 @@ end
 
 -- Opens a value as it is, with the entries that have left the window.
 local function load(name, value, window)
-  value = value or ''
-  ${READ_HEADER}
+  local used, oldest, newest, units, unitBytes, gapBytes = logValue.decode(name, value, window)
   local log = {
     name = name, window = window, used = used, oldest = oldest, newest = newest, units = units,
-    value = value, from = ${HEADER_SIZE + 1}, to = ${HEADER_SIZE}, tail = '', size = 0, format = '', changed = false,
+    value = value, from = HEADER_SIZE + 1, to = HEADER_SIZE, tail = '', size = 0, format = '', changed = false,
   }
   logs[name] = log
   if used == 0 then
     empty(log)
   else
-    if length > log.to then log.to = length end
+    if #value > log.to then log.to = #value end
     setWidths(log, unitBytes, gapBytes)
   end
   return log
-end
-
-local function writeLog(name, window, used, oldest, newest, units, unitBytes, gapBytes, entries, moreEntries)
-  write(name, ${logValue('entries .. moreEntries')}, newest + window - now)
 end
 
 local function countOf(log)
@@ -73,7 +67,7 @@ local function bytesOf(log, at, count)
   return sub(log.value, at, to) .. sub(log.tail, 1, last - to)
 end
 
--- The units and the gaps of 'count' entries, which is 1 or ${STRIDE}, from position 'at'.
+-- The units and the gaps of 'count' entries, which is 1 or STRIDE, from position 'at'.
 local function sum(log, at, count)
   local bytes, to = log.value, log.to
   if at > to then
@@ -82,7 +76,7 @@ local function sum(log, at, count)
     bytes, at = bytesOf(log, at, count), 1
   end
   if count == 1 then return unpackBytes(log.format, bytes, at) end
-  log.stride = log.stride or string.rep(log.format, ${STRIDE})
+  log.stride = log.stride or string.rep(log.format, STRIDE)
   local u1, g1, u2, g2, u3, g3, u4, g4, u5, g5, u6, g6, u7, g7, u8, g8 = unpackBytes(log.stride, bytes, at)
   return u1 + u2 + u3 + u4 + u5 + u6 + u7 + u8, g1 + g2 + g3 + g4 + g5 + g6 + g7 + g8
 end
@@ -95,20 +89,20 @@ local function seek(log, date, units)
   if 2 * date > atDate + newest and 2 * units > log.used then
     at, atDate, before = last, newest, log.used - log.units
     while at > from and (atDate > date or before >= units) do
-      local count = steps >= ${FIRST_STEPS} and at - ${STRIDE} * size >= from and ${STRIDE} or 1
+      local count = steps >= FIRST_STEPS and at - STRIDE * size >= from and STRIDE or 1
       at, steps = at - count * size, steps + 1
       local spent, gap = sum(log, at, count)
       atDate, before = atDate - gap, before - spent
     end
-    steps = -${NEVER}
+    steps = -NEVER
   end
   while at < last and atDate < date do
-    local count = steps >= ${FIRST_STEPS} and at + ${STRIDE} * size <= last and ${STRIDE} or 1
+    local count = steps >= FIRST_STEPS and at + STRIDE * size <= last and STRIDE or 1
     local spent, gap = sum(log, at, count)
     if before + spent < units and (count == 1 or atDate + gap <= date) then
       at, atDate, before, steps = at + count * size, atDate + gap, before + spent, steps + 1
     elseif count == 1 then break
-    else steps = -${NEVER} end
+    else steps = -NEVER end
   end
   -- The entries of a damaged value may not add up to its header.
   if at == last or atDate > newest then atDate = newest elseif atDate < log.oldest then atDate = log.oldest end
@@ -123,7 +117,7 @@ local function widen(log, at, units, gap)
   while units >= 256 ^ unitBytes do unitBytes = unitBytes + 1 end
   while gap >= 256 ^ gapBytes do gapBytes = gapBytes + 1 end
   if unitBytes + gapBytes == log.size then return at end
-  local format, entries, index = ${ENTRY}, {}, (at - log.from) / log.size
+  local format, entries, index = entryFormat(unitBytes, gapBytes), {}, (at - log.from) / log.size
   for from = log.from, log.to + #log.tail, log.size do
     local entryUnits, entryGap = sum(log, from, 1)
     entries[#entries + 1] = pack(format, entryUnits, entryGap)
@@ -156,4 +150,9 @@ local function splice(log, at, count, units, gap, nextUnits, nextGap)
   end
   return at
 end
-`;
+
+return {
+  NEVER = NEVER, STRIDE = STRIDE, logs = logs, changedLogs = changedLogs,
+  touch = touch, widthsOf = widthsOf, empty = empty, load = load, countOf = countOf, bytesOf = bytesOf,
+  sum = sum, seek = seek, widen = widen, replace = replace, splice = splice,
+}

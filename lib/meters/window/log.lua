@@ -1,34 +1,34 @@
-import { EXACT_UP_TO } from '../memory/sliding-log.js';
-import { LOG_ENTRIES, NEVER, STRIDE } from './log-entries.lua.js';
-import { LOG_PAGES, MAX_ENTRIES, MIN_PAGE_ENTRIES } from './log-pages.lua.js';
-import { MAX_WHOLE } from './log-value.lua.js';
+-- A log that is open: it is read once in a call, and saved once at its end.
+-- Its first and last entries are never in a page.
+local keyspace = require('meters/on-redis/keyspace')
+local entries = require('meters/window/entries')
+local pages = require('meters/window/pages')
+local logValue = require('meters/window/value')
 
-/**
- * The script's sliding log, the twin of `SlidingLog`, as the body of a function that returns its operations.
- * A log is opened once for a batch and saved once at its end. Its first and last entries are never in a page.
- */
-export const SLIDING_LOG = `
-${LOG_ENTRIES}
-${LOG_PAGES}
+local now, NEVER, logs, touch, empty = keyspace.now, entries.NEVER, entries.logs, entries.touch, entries.empty
+local sum, seek, countOf, splice = entries.sum, entries.seek, entries.countOf, entries.splice
+
+-- Refunds put a page back into its log once it has no more entries than this, so that pages stay few.
+local MIN_PAGE_ENTRIES = 12
+
 -- The log under a key, less the entries that have left the window.
-local function open(key, window)
-  local name = KEYS[key]
+local function open(name, window)
   if logs[name] then return logs[name] end
-  local log, expired = load(name, written[name] or stored[key], window), now - window
+  local log, expired = entries.load(name, keyspace.values[name] or '', window), now - window
   if log.used == 0 or log.newest <= expired then
     empty(log)
     return log
   end
-  if log.newest > now and log.newest > now + math.ceil(window / ${EXACT_UP_TO}) then
+  if log.newest > now and log.newest > now + logValue.slotMs(window) then
     -- The server's clock has stepped back. Dates are relative to the newest, so this moves them all.
     log.oldest, log.newest = log.oldest + now - log.newest, now
     touch(log)
   end
   if log.oldest <= expired then
-    local at, date, before = seek(log, expired + 1, ${NEVER})
-    if inlinePage(log, at, date) then at, date, before = seek(log, expired + 1, ${NEVER}) end
+    local at, date, before = seek(log, expired + 1, NEVER)
+    if pages.inline(log, at, date) then at, date, before = seek(log, expired + 1, NEVER) end
     -- Saved even on a refusal, so that no caller can have a long stretch searched again and again.
-    if at - log.from > ${STRIDE} * log.size then touch(log) end
+    if at - log.from > entries.STRIDE * log.size then touch(log) end
     log.from, log.oldest, log.used = at, date, log.used - before
     if countOf(log) == 0 or log.used < log.units then
       log.from, log.oldest, log.used = log.to + #log.tail + 1, log.newest, log.units
@@ -57,18 +57,21 @@ end
 
 -- Adds 'change' units, which may be fewer than none, to the entry of 'date'.
 local function amend(log, date, change)
-  change = math.min(change, ${MAX_WHOLE} - log.used)
-  if log.used == 0 or date > log.newest then return change > 0 and add(log, date, change) end
+  change = math.min(change, keyspace.MAX_WHOLE - log.used)
+  if log.used == 0 or date > log.newest then
+    if change > 0 then add(log, date, change) end
+    return
+  end
 
-  local at, atDate = seek(log, date, ${NEVER})
+  local at, atDate = seek(log, date, NEVER)
   local isFirst, isLast = at == log.from, at > log.to + #log.tail
   local units, gap = log.units, 0
   if not isLast then
     units, gap = sum(log, at, 1)
-    local page, mark, markDate, nextDate = pageAt(log, at, atDate, units, gap)
+    local page, mark, markDate, nextDate = pages.at(log, at, atDate, units, gap)
     if page and date >= markDate then
-      if change < 0 and countOf(page) < ${MIN_PAGE_ENTRIES} then
-        inlinePage(log, at, atDate)
+      if change < 0 and countOf(page) < MIN_PAGE_ENTRIES then
+        pages.inline(log, at, atDate)
         return amend(log, date, change)
       end
       local before = page.used
@@ -91,7 +94,7 @@ local function amend(log, date, change)
     empty(log)
   elseif isFirst then
     log.from, log.oldest = at + log.size, date + gap
-    inlinePage(log, log.from, log.oldest)
+    pages.inline(log, log.from, log.oldest)
   else
     -- An entry comes or goes, which changes the gap of the one before it.
     at = at - log.size
@@ -99,8 +102,8 @@ local function amend(log, date, change)
     if change > 0 then
       splice(log, at, 1, unitsBefore, math.max(0, gapBefore - (atDate - date)), change, atDate - date)
     elseif isLast then
-      if inlinePage(log, at, date - gapBefore) then return amend(log, date, change) end
-      replace(log, at, 1, '')
+      if pages.inline(log, at, date - gapBefore) then return amend(log, date, change) end
+      entries.replace(log, at, 1, '')
       log.newest, log.units = date - gapBefore, unitsBefore
     else
       splice(log, at, 2, unitsBefore, math.min(gapBefore + gap, log.newest - log.oldest))
@@ -113,32 +116,26 @@ end
 -- The time until 'units' of those in use have left the window.
 local function timeToFree(log, units)
   if units <= 1 then return log.oldest + log.window - now end
-  local at, date, before = seek(log, ${NEVER}, units)
-  local page = pageAt(log, at, date)
-  if page then date = select(2, seek(page, ${NEVER}, units - before)) end
+  local at, date, before = seek(log, NEVER, units)
+  local page = pages.at(log, at, date)
+  if page then date = select(2, seek(page, NEVER, units - before)) end
   return date + log.window - now
 end
 
-local function saveAll()
-  for _, log in ipairs(changedLogs) do
-    local name = log.name
-    if logs[name] ~= log then
-      -- Its key has been given another value.
-    elseif log.used == 0 or log.newest + log.window <= now then
-      write(name, '', 1)
-    else
-      if countOf(log) >= ${MAX_ENTRIES} and not log.isPage then cutPages(log) end
-      local from, to, tail, unitBytes, gapBytes = log.from, log.to, log.tail, widthsOf(log)
-      if from > to then tail = sub(tail, from - to) end
-      writeLog(name, log.window, log.used, log.oldest, log.newest, log.units, unitBytes, gapBytes,
-        from > to and '' or sub(log.value, from, to), tail)
-    end
+local function save(log)
+  if log.used == 0 or log.newest + log.window <= now then return keyspace.write(log.name, '', 1) end
+  if countOf(log) >= logValue.MAX_ENTRIES and not log.isPage then pages.cut(log) end
+  local from, to, tail, unitBytes, gapBytes = log.from, log.to, log.tail, entries.widthsOf(log)
+  if from > to then tail = string.sub(tail, from - to) end
+  logValue.write(log.name, log.window, log.used, log.oldest, log.newest, log.units, unitBytes, gapBytes,
+    from > to and '' or string.sub(log.value, from, to), tail)
+end
+
+keyspace.atEnd(function()
+  for _, log in ipairs(entries.changedLogs) do
+    -- Otherwise its key has been given another value.
+    if logs[log.name] == log then save(log) end
   end
-end
+end)
 
-local function discard(key, window)
-  dropPages(open(key, window))
-end
-
-return { open = open, add = add, amend = amend, timeToFree = timeToFree, discard = discard, saveAll = saveAll }
-`;
+return { byName = logs, open = open, add = add, amend = amend, timeToFree = timeToFree, dropPages = pages.drop }

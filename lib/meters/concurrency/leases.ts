@@ -1,8 +1,8 @@
-import { randomInt } from 'node:crypto';
 import { inBackground } from '../../core/background.js';
 import { detach } from '../../core/detach.js';
-import { LEASE_MS } from './slots.lua.js';
 
+/** A lease that is not renewed ends after this long. */
+export const LEASE_MS = 20_000;
 /** Several renewals in a row may fail before a lease ends. */
 const RENEW_MS = LEASE_MS / 5;
 const TICK_MS = 200;
@@ -32,16 +32,22 @@ export interface SlotReceipt {
   units: number;
 }
 
-/** Sends the script's `renew`, and resolves to the bucket's era. */
-type Renew = (lease: Lease, numbers: number[]) => Promise<number>;
+/** What a process tells the server of a lease. `correct` in redis.lua explains the figures. */
+export interface Renewal {
+  readonly era: number;
+  readonly freed: number;
+  readonly least: number;
+  readonly most: number;
+}
+
+/** Resolves to the bucket's era. */
+type Renew = (lease: Lease, renewal: Renewal) => Promise<number>;
 
 /**
  * Knows the slots that this process holds, and keeps the server's leases in step on one timer. Each renewal states
  * the whole figure, so whatever a lost call or a lost key has done is put right by the next.
  */
 export class Leases {
-  /** Names this process in the buckets. */
-  readonly holder = randomInt(1, 2 ** 48);
   private readonly leases = new Map<string, Lease>();
   private timer: NodeJS.Timeout | undefined;
   private isClosed = false;
@@ -49,15 +55,15 @@ export class Leases {
   constructor(private readonly send: Renew) {}
 
   /** Notes a take that is about to be sent. `answer` or `fail` must follow. */
-  ask(subject: string, key: string, units: number): Lease {
+  ask(subject: string, key: string, units: number): void {
     const lease = this.leaseOf(subject, key);
     lease.asked += units;
     lease.calls++;
-    return lease;
   }
 
   /** `era` is 0 if the take spent nothing. */
-  answer(lease: Lease, units: number, era: number): SlotReceipt | undefined {
+  answer(key: string, units: number, era: number): SlotReceipt | undefined {
+    const lease = this.leases.get(key)!;
     lease.asked -= units;
     this.learn(lease, era);
     const receipt = era === 0 ? undefined : this.grant(lease, units);
@@ -65,7 +71,8 @@ export class Leases {
     return receipt;
   }
 
-  fail(lease: Lease, units: number): void {
+  fail(key: string, units: number): void {
+    const lease = this.leases.get(key)!;
     lease.asked -= units;
     lease.isInDoubt = true;
     this.endCall(lease);
@@ -137,10 +144,8 @@ export class Leases {
     lease.calls++;
     lease.isInDoubt = false;
     try {
-      this.learn(
-        lease,
-        await this.send(lease, [this.holder, era, freed, held, this.isClosed ? 0 : held + asked]),
-      );
+      const most = this.isClosed ? 0 : held + asked;
+      this.learn(lease, await this.send(lease, { era, freed, least: held, most }));
       lease.renewAt = sentAt + RENEW_MS;
     } catch {
       // With nothing left to hold, trying ends when the server's lease has run out anyway.

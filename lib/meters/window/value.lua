@@ -1,0 +1,60 @@
+-- The stored value of a sliding log: a header, which has the newest entry, and then the older entries.
+local keyspace = require('meters/on-redis/keyspace')
+
+local pack, unpackBytes, sub, char = struct.pack, struct.unpack, string.sub, string.char
+local now, MAX_WHOLE, writeKey = keyspace.now, keyspace.MAX_WHOLE, keyspace.write
+
+local HEADER, LOG_TAG, HEADER_SIZE = '>I2I6I5I7I7BB', 0xf102, 29
+-- Up to this limit every hit keeps its own millisecond. Above it, the window is cut into this many slots.
+local EXACT_UP_TO = 1000
+-- A log that reaches this many entries is cut into pages. One of 1,000 hits then keeps fewer in its own value.
+local MAX_ENTRIES = 150
+
+local function slotMs(window)
+  return math.ceil(window / EXACT_UP_TO)
+end
+
+-- Spells '>I<unitBytes>I<gapBytes>' without turning a number into text.
+local function entryFormat(unitBytes, gapBytes)
+  return char(62, 73, 48 + unitBytes, 73, 48 + gapBytes)
+end
+
+-- Returns the units of all entries, the oldest date, the date and the units of the newest entry, and the widths of
+-- the others. A value that is no log has no units, and nothing else.
+local function decode(name, value, window)
+  local length = #value
+  local tag, newest, span, used, units, unitBytes, gapBytes
+  if length >= HEADER_SIZE then
+    tag, newest, span, used, units, unitBytes, gapBytes = unpackBytes(HEADER, value)
+    if tag ~= LOG_TAG or unitBytes < 1 or unitBytes > 7 or gapBytes < 1 or gapBytes > 5 or used > MAX_WHOLE
+      or used < units or (length - HEADER_SIZE) % (unitBytes + gapBytes) ~= 0 then return 0 end
+    if length == HEADER_SIZE then used, span = units, 0 end
+  elseif length > 13 and length < 19 and not string.find(value, '%D') then
+    newest, units, span, unitBytes, gapBytes = sub(value, 1, 13) + 0, sub(value, 14) + 0, 0, 1, 1
+    used = units
+  else
+    return 0
+  end
+  if units == 0 then return 0 end
+  if span > window * 1.001 + 1 or newest + window + 1000 < now and not keyspace.isHeld then
+    keyspace.longerWindowKey = name
+  end
+  return used, newest - span, newest, units, unitBytes, gapBytes
+end
+
+-- The packed entries come in two parts, so that they are copied once.
+local function write(name, window, used, oldest, newest, units, unitBytes, gapBytes, entries, moreEntries)
+  local value
+  if used == units and units < 100000 then
+    -- Redis keeps digits as a number, which is smallest.
+    value = string.format('%013d%d', newest, units)
+  else
+    value = pack(HEADER, LOG_TAG, newest, newest - oldest, used, units, unitBytes, gapBytes) .. entries .. moreEntries
+  end
+  writeKey(name, value, newest + window - now)
+end
+
+return {
+  HEADER_SIZE = HEADER_SIZE, EXACT_UP_TO = EXACT_UP_TO, MAX_ENTRIES = MAX_ENTRIES,
+  slotMs = slotMs, entryFormat = entryFormat, decode = decode, write = write,
+}

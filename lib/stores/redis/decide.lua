@@ -1,0 +1,52 @@
+-- A take or a peek: all of its hits are spent, or none.
+local keyspace = require('meters/on-redis/keyspace')
+
+local KEYS, values = KEYS, keyspace.values
+
+-- The keys start at 'key'. Each hit has its counter and its override, and perhaps a ban and a reset.
+--
+-- For each hit, this adds to the 'length' items of the reply: the verdict, the limit and the wait, unless the hit was
+-- spent under its own limit; then remaining, reset, the date, and the meter's marks.
+-- Returns the new length, and whether the hits may pass.
+local function decide(hits, intent, key, reply, length)
+  local count, passes = #hits, true
+  if count > 1 and intent == 'spend' then
+    local _, wouldPass = decide(hits, 'peek', key, {}, 0)
+    if not wouldPass then intent = 'held-back' end
+  end
+
+  for at = 1, count do
+    local hit = hits[at]
+    local meter, name, overrideName, limit = require(hit.module), KEYS[key], KEYS[key + 1], hit.limit
+    if values[overrideName] then limit = require('meters/on-redis/overrides').limitOf(overrideName, limit) end
+
+    local verdict, wait, remaining, reset, date, marks
+    if hit.ban then
+      verdict, wait, remaining, reset, date, marks =
+        require('meters/on-redis/bans').charge(meter, hit, name, limit, intent, KEYS[key + 2], KEYS[key + 3])
+    else
+      wait, remaining, reset, date, marks = meter.charge(hit, name, limit, intent)
+      verdict = wait > 0 and 'refused' or 'admitted'
+    end
+    if verdict ~= 'admitted' and not hit.shadow then passes = false end
+
+    if date == 0 or limit ~= hit.limit then
+      reply[length + 1] = verdict
+      reply[length + 2] = limit
+      reply[length + 3] = wait
+      length = length + 3
+    end
+    reply[length + 1] = remaining
+    reply[length + 2] = reset
+    reply[length + 3] = date
+    length = length + 3
+    if marks then
+      for mark = 1, #marks do reply[length + mark] = marks[mark] end
+      length = length + #marks
+    end
+    key = key + hit.keyCount
+  end
+  return length, passes
+end
+
+return decide

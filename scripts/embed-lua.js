@@ -1,0 +1,41 @@
+// Turns each file of lib/stores/redis/scripts into a constant, so that the package reads no file when it runs.
+// Every other Lua file of lib is a module, named by its path, such as 'meters/window/log'.
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { basename } from 'node:path';
+
+const SCRIPTS = 'stores/redis/scripts/';
+const OUTPUT = 'lib/stores/redis/scripts.generated.ts';
+
+const sourceOf = (name) => readFileSync(`lib/${name}.lua`, 'utf8');
+
+/** Redis has no `require`, and keeps nothing between calls. With this one, a call pays only for the modules it uses. */
+function defineRequire(modules) {
+  const branches = modules.map(
+    (name) => `if name == '${name}' then loaded[name] = (function()\n${sourceOf(name)}end)()\nelse`,
+  );
+  return `local loaded = { ${modules.map((name) => `['${name}'] = false`).join(', ')} }
+local function require(name)
+local known = loaded[name]
+if known then return known end
+${branches.join('')} error('no module ' .. name) end
+return loaded[name]
+end
+`;
+}
+
+export function embedLua() {
+  const names = readdirSync('lib', { recursive: true })
+    .filter((path) => path.endsWith('.lua'))
+    .map((path) => path.replaceAll('\\', '/').slice(0, -'.lua'.length))
+    .sort();
+  const scripts = names.filter((name) => name.startsWith(SCRIPTS));
+  const modules = names.filter((name) => !scripts.includes(name));
+  const constants = scripts.map((name) => {
+    const source = sourceOf(name);
+    const text = source.includes('require(') ? defineRequire(modules) + source : source;
+    const constant = basename(name).toUpperCase().replaceAll('-', '_');
+    // A bare literal would be repeated in the declaration file, as its own type.
+    return `export const ${constant} = String(${JSON.stringify(text)});\n`;
+  });
+  writeFileSync(OUTPUT, `// Made by \`npm run build\` from the Lua files of lib.\n${constants.join('')}`);
+}
