@@ -45,6 +45,10 @@ const config: Config = {
   testTimeout: 30_000,
   // Jest would leave one core idle.
   maxWorkers: Math.min(4, availableParallelism()),
+  // A worker keeps much of each suite's ES modules, about 30 MB a suite. Past this, a fresh one takes its place.
+  workerIdleMemoryLimit: '700MB',
+  // ioredis leaves a timer of two seconds for each Sentinel that is gone, and no option shortens it.
+  workerGracefulExitTimeout: 3000,
   projects: [
     {
       ...common,
