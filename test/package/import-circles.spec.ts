@@ -30,7 +30,7 @@ test('a circle is found, and two ways to one file are not taken for one', () => 
   expect(circlesIn({ a: ['b'], b: ['c'], c: ['d'], d: ['b'] })).toEqual(['b -> c -> d -> b']);
 });
 
-test.failing('no files of lib import each other in a circle', () => {
+test('no files of lib import each other in a circle', () => {
   const files = readdirSync(join(ROOT, 'lib'), { recursive: true })
     .filter((file) => file.endsWith('.ts'))
     .map((file) => join('lib', file));
