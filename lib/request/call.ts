@@ -164,7 +164,7 @@ export class Call implements Asker, Work {
     const own = isLimited ? hits.ofRequest(POLICIES[stop.point](stop.route), stop, this) : [];
     if (stop.kind === undefined) return own;
     return andThen(own, (wanted) => {
-      if (stop.point === 'gate') return exhausted.recall(this.caller, stop, wanted);
+      if (stop.point === 'gate') return exhausted.recall(this.caller, stop, wanted, this.reservation);
       exhausted.note(this.caller, stop, wanted, this.reservation);
       return wanted;
     });

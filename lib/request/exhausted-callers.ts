@@ -7,7 +7,7 @@ import { isSameBucket, type PolicyHit } from '../limiter/store.js';
 import type { Switches } from '../limiter/switches.js';
 import type { Match } from '../routes/route.js';
 
-export const MAX_CALLERS = 10_000;
+const MAX_CALLERS = 10_000;
 const MAX_HITS_PER_CALLER = 16;
 
 /** A request's route, and the kind of request that the gate takes it for. */
@@ -53,13 +53,16 @@ export class ExhaustedCallers {
   }
 
   /** The gate's `own` hits, and those that this request would make again if it were let through. */
-  recall(caller: Caller, sighting: Sighting, own: PolicyHit[]): PolicyHit[] {
+  recall(caller: Caller, sighting: Sighting, own: PolicyHit[], reservation: Reservation): PolicyHit[] {
     if (this.late.size === 0 || !caller.mayBeHeldAtGate()) return own;
     const hits = [...own];
-    for (const { hit, untilMs } of this.late.get(keyOf(caller, sighting)) ?? []) {
+    for (const entry of this.late.get(keyOf(caller, sighting)) ?? []) {
+      const { hit, untilMs } = entry;
       const isDecided =
         hits.some(({ budget }) => budget === hit.budget) || this.switches.isShadow(hit.budget);
-      if (!isDecided && this.clock.now() < untilMs && this.repeats(caller, sighting, hit)) hits.push(hit);
+      if (isDecided || untilMs <= this.clock.now() || !this.repeats(caller, sighting, hit)) continue;
+      hits.push(hit);
+      entry.askedBy = reservation;
     }
     return hits;
   }
@@ -71,7 +74,7 @@ export class ExhaustedCallers {
     const now = this.clock.now();
     const entries = this.late.get(key) ?? [];
     for (const entry of entries) {
-      if (entry.askedBy ? entry.askedBy !== reservation : !reservation.has(entry.hit)) continue;
+      if (entry.askedBy !== reservation) continue;
       entry.askedBy = undefined;
       const { remaining = Infinity, retryAfterMs = 0, resetMs = 0 } = reservation.decisionOf(entry.hit) ?? {};
       const isSpent = remaining < entry.hit.cost && !entry.hit.shadow;

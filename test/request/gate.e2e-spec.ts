@@ -160,6 +160,34 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect((await slow).status).toBe(200);
   });
 
+  test('an address that middleware has rewritten changes nothing for the next callers', async () => {
+    const verify = verifier();
+    const rewrite = (request, _response, next) => {
+      request.headers['x-forwarded-for'] = request.headers['x-rewrite'] ?? request.headers['x-forwarded-for'];
+      next();
+    };
+    const { get } = await start(
+      { ...ipLimit(2), proxies: 1 },
+      { setup: (app) => app.use(rewrite).use(verify) },
+    );
+    await get('/a', {
+      token: 'ok',
+      headers: { 'x-forwarded-for': '203.0.113.1', 'x-rewrite': '203.0.113.2' },
+    });
+    for (const address of ['203.0.113.3', '203.0.113.1']) {
+      const guess = () => get('/a', { token: 'junk', headers: { 'x-forwarded-for': address } });
+      const responses = await Promise.all(Array.from({ length: 8 }, guess));
+      expect(responses.map(({ status }) => status).sort()).toEqual([401, 401, ...Array(6).fill(429)]);
+    }
+  });
+
+  test('a pattern for GET limits the HEAD requests of a handler for all methods', async () => {
+    const options = ipLimit(2, { routes: { include: ['GET /x'] } });
+    const { get } = await start(options, { controllers: [controllerOf({ 'ALL /x': [] })] });
+    const methods = ['HEAD', 'GET', 'HEAD', 'POST'];
+    expect(await statuses(4, (n) => get('/x', { method: methods[n] }))).toEqual([200, 200, 429, 200]);
+  });
+
   test('a preflight is free unless it is used to try a credential', async () => {
     const { get } = await start(ipLimit(2), { setup: (app) => app.use(verifier()) });
     const headers = { 'access-control-request-method': 'GET', 'x-api-key': 'guess' };

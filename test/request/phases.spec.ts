@@ -1,0 +1,60 @@
+import { expect, test } from '@jest/globals';
+import { isProvisional, phaseAfter } from '../../lib/request/phases.js';
+
+const POINTS = ['gate', 'first guard', 'last guard', 'handler', 'no guard'];
+
+/** The phases that a new call goes through, with `-` for a point that does nothing. */
+function wayOf(...points) {
+  let phase = 'new';
+  return points.map((point) => {
+    const next = phaseAfter(phase, point);
+    phase = next ?? phase;
+    return next ?? '-';
+  });
+}
+
+test('an ordinary request is gated, and then guarded up to its handler', () => {
+  expect(wayOf('gate', 'first guard', 'last guard', 'handler')).toEqual([
+    'gated',
+    'guarded',
+    'guarded',
+    'guarded',
+  ]);
+});
+
+test('the gate acts once, and not behind a guard', () => {
+  expect(wayOf('gate', 'gate', 'first guard', 'gate')).toEqual(['gated', '-', 'guarded', '-']);
+});
+
+test('a call is charged late once, and only if no guard has seen it', () => {
+  expect(wayOf('gate', 'no guard', 'no guard')).toEqual(['gated', 'charged late', '-']);
+  expect(wayOf('no guard', 'gate')).toEqual(['charged late', '-']);
+  expect(wayOf('first guard', 'no guard')).toEqual(['guarded', '-']);
+});
+
+test('a call whose caller has hung up can still reach its guards', () => {
+  expect(wayOf('gate', 'no guard', 'first guard', 'last guard')).toEqual([
+    'gated',
+    'charged late',
+    'guarded',
+    'guarded',
+  ]);
+});
+
+test('nothing after authentication acts before the first guard', () => {
+  expect(wayOf('last guard', 'handler', 'gate', 'last guard', 'handler')).toEqual([
+    '-',
+    '-',
+    'gated',
+    '-',
+    '-',
+  ]);
+});
+
+test('no point takes a refused call further', () => {
+  expect(POINTS.filter((point) => phaseAfter('refused', point) !== undefined)).toEqual([]);
+});
+
+test("the first guard's hits replace earlier ones, and a second handler's add to the first's", () => {
+  expect(['gated', 'charged late', 'guarded'].map(isProvisional)).toEqual([true, true, false]);
+});
