@@ -41,7 +41,7 @@ async function serve(adapter, protocol, store) {
     yield 'last';
   }
 
-  @Controller()
+  @Controller('lives')
   class Lives {
     @Get('by-hand') async byHand(@Res() response) {
       await work();
@@ -148,7 +148,7 @@ async function serve(adapter, protocol, store) {
       pausing--;
     };
     life = own;
-    const responded = request(`/${script.handler}`, { signal: leave.signal }).catch(() => undefined);
+    const responded = request(`/lives/${script.handler}`, { signal: leave.signal }).catch(() => undefined);
     await responded;
 
     let calm = 0;
