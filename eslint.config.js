@@ -3,27 +3,38 @@ import { defineConfig, globalIgnores } from 'eslint/config';
 import globals from 'globals';
 import tseslint from 'typescript-eslint';
 
-/** Each may import those before it. */
-const server = [
-  'core',
-  'meters',
-  'policy',
-  'routes',
-  'caller',
-  'limiter',
-  'stores',
-  'contracts',
-  'request',
-  'graphql',
-  'adapters',
-];
-const layers = [...server, 'nest', 'client', 'otel', 'swagger', 'testing'];
+const NODE = 'node:[\\w/]+';
 
-/** Lets `lib/<layer>` import itself, the layers in `uses` and the packages that match `packages`. */
+/** The folders of lib, each with the packages that it may import. It may also import the folders before it. */
+const SERVER = {
+  core: [NODE],
+  capacity: [NODE],
+  meters: [NODE, 'luxon'],
+  policy: [NODE],
+  routes: [NODE],
+  caller: [NODE, 'ipaddr\\.js'],
+  limiter: [NODE],
+  stores: [NODE, 'ioredis'],
+  contracts: [NODE, 'structured-headers'],
+  request: [NODE],
+  graphql: [],
+  // No other folder may reach past the entry point of Nest's packages.
+  adapters: [NODE, '@nestjs/(common|core)(/.*)?', 'ioredis'],
+  nest: [NODE, '@nestjs/(common|core)', 'rxjs'],
+};
+const server = Object.keys(SERVER);
+const folders = [...server, 'client', 'otel', 'swagger', 'testing'];
+
+/** Lets `lib/<name>` import itself, the folders in `uses` and the packages that match `packages`. */
 function layer(name, uses, packages) {
-  const closed = layers.filter((other) => other !== name && !uses.includes(other));
+  const closed = folders.filter((other) => other !== name && !uses.includes(other));
+  // The Redis store has its reliances on ioredis with all the others.
+  const except = name === 'stores' ? '(?!adapters/ioredis/)' : '';
   const patterns = [
-    { regex: `^(\\.\\./)+(${closed.join('|')})/`, message: `lib/${name} may not import that layer.` },
+    {
+      regex: `^(\\.\\./)+${except}(${closed.join('|')})/`,
+      message: `lib/${name} may not import that folder.`,
+    },
     { regex: `^(?!\\.|(${packages.join('|')})$)`, message: `lib/${name} may not import that package.` },
   ];
   return { files: [`lib/${name}/**`], rules: { 'no-restricted-imports': ['error', { patterns }] } };
@@ -42,19 +53,11 @@ export default defineConfig(
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
     },
   },
-  layer('core', [], ['node:\\w+', 'ipaddr\\.js']),
-  layer('policy', ['core'], ['node:\\w+', 'luxon']),
-  layer('limiter', ['core', 'policy'], ['node:\\w+']),
-  layer('stores', ['core', 'policy', 'limiter'], ['node:\\w+', 'ioredis']),
-  layer('contracts', ['core', 'limiter'], ['node:\\w+', 'structured-headers']),
-  layer('routes', ['core', 'policy'], ['node:\\w+']),
-  layer('http', ['core', 'policy', 'limiter', 'contracts', 'routes'], ['node:\\w+']),
-  layer('graphql', ['core', 'policy', 'limiter', 'contracts', 'routes', 'http'], []),
-  layer('nest', server, ['node:\\w+', '@nestjs/(common|core)(/.*)?', 'rxjs']),
+  server.map((name, index) => layer(name, server.slice(0, index), SERVER[name])),
   layer('client', [], ['structured-headers']),
-  layer('otel', [...server, 'nest'], ['@nestjs/common', '@opentelemetry/api']),
-  layer('swagger', [...server, 'nest'], ['@nestjs/(common|core|swagger)']),
-  layer('testing', [...server, 'nest'], ['node:[\\w/]+', '@nestjs/common']),
+  layer('otel', server, ['@nestjs/common', '@opentelemetry/api']),
+  layer('swagger', server, ['@nestjs/(common|core)']),
+  layer('testing', server, [NODE, '@nestjs/common']),
   {
     files: ['lib/client/**'],
     rules: { 'no-restricted-globals': ['error', 'process', 'Buffer', 'setImmediate', 'global', 'require'] },

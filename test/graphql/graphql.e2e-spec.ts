@@ -18,6 +18,7 @@ import {
 import { MercuriusDriver } from '@nestjs/mercurius';
 import { parse } from 'graphql';
 import { createClient } from 'graphql-ws';
+import { timeout } from 'rxjs';
 import { WebSocket } from 'ws';
 import { RateLimit, SkipRateLimit } from 'nestjs-scoped-rate-limit';
 import { ADAPTERS, NEST, startApp } from '../support/app.js';
@@ -316,6 +317,19 @@ describe.each([
         expect(codesOf([await first])).toEqual(['ok']);
       }
     }
+  });
+
+  test('a resolver that an interceptor has given up on keeps its slot', async () => {
+    const impatient = { intercept: (_context, next) => next.handle().pipe(timeout(10)) };
+    const { ask, limiter } = await start(
+      { policies: { slots: { by: 'ip', limit: 1, concurrent: true } } },
+      {},
+      { setup: (app) => app.useGlobalInterceptors(impatient) },
+    );
+    const results = await repeat(2, async () => (await ask('{ slow }')).body);
+    expect(results.map(isRefusal)).toEqual([false, true]);
+    running.pop()('done');
+    await until(async () => (await limiter.inspect('slots', '127.0.0.1')).allowed);
   });
 
   test('a resolver settles its own cost through its context', async () => {

@@ -1,10 +1,11 @@
 import { once } from 'node:events';
 import { afterEach, describe, expect, test } from '@jest/globals';
-import { Catch, UnauthorizedException, UseFilters, UseGuards } from '@nestjs/common';
+import { Catch, UnauthorizedException, UseFilters, UseGuards, UseInterceptors } from '@nestjs/common';
 import { IoAdapter } from '@nestjs/platform-socket.io';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { RateLimit, RateLimitCost, RateLimitException } from 'nestjs-scoped-rate-limit';
+import { timeout } from 'rxjs';
 import { io } from 'socket.io-client';
 import { WebSocket } from 'ws';
 import { ADAPTERS, startApp } from '../support/app.js';
@@ -59,6 +60,12 @@ class Gateway {
   @UseGuards({ canActivate: (context) => context.getArgs()[1] !== 'forbidden' })
   job(_client, kind) {
     return kind === 'slow' ? new Promise((resolve) => running.push(resolve)) : DONE;
+  }
+  @SubscribeMessage('timed')
+  @RateLimit('jobs')
+  @UseInterceptors({ intercept: (_context, next) => next.handle().pipe(timeout(10)) })
+  timed() {
+    return new Promise((resolve) => running.push(resolve));
   }
   @SubscribeMessage('own') @RateLimit(0) @UseFilters(answering('taken over', RateLimitException)) own() {}
 }
@@ -175,6 +182,13 @@ describe.each(ADAPTERS.flatMap((adapter) => Object.keys(CLIENTS).map((kind) => [
       running.pop()(DONE);
       await slow;
       expect(await events(second, 'job', 'quick')).toEqual(['done']);
+    });
+
+    test('a handler that an interceptor has given up on keeps its slot', async () => {
+      const send = await (await start()).connect();
+      expect(await events(send, 'timed', 1, 2)).toEqual(['failed', 'exception']);
+      running.pop()(DONE);
+      expect(await events(send, 'job', 'quick')).toEqual(['done']);
     });
 
     test('a filter that names RateLimitException takes the refusal over', async () => {
