@@ -1,7 +1,7 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { afterAll, beforeAll, expect, test } from '@jest/globals';
-import { send, until } from '../support/http.js';
+import { send, statuses, until } from '../support/http.js';
 import { useRedis } from '../support/redis.js';
 
 const redis = useRedis();
@@ -31,6 +31,11 @@ test('processes whose clocks differ by 30 s admit five of twenty, each remaining
 
 test('three processes admit exactly 200 of 450', async () => {
   expect(remainingOf(await atOnce(450, '/many'))).toEqual([...Array(200).keys()]);
+});
+
+test('a caller who sends each request when the last has ended finds its one slot free in any process', async () => {
+  const results = await statuses(1500, (n) => send(ports[n % ports.length], '/slot'));
+  expect(results.filter((status) => status !== 200).length).toBeLessThan(2);
 });
 
 test('a burst limit that refuses leaves the daily budget alone', async () => {

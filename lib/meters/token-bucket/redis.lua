@@ -70,6 +70,8 @@ end
 local function charge(hit, name, limit, intent)
   local cost, window, burst = hit.cost, hit.windowMs, hit.burst
   if limit == 0 then return window, 0, window, 0 end
+  -- The highest limit stands for none.
+  if limit == MAX_WHOLE then burst = limit end
   local used, progress, refilled, returned, born, isStale = read(name, limit, window)
   local excess, wait, date, marks = used - burst + cost, 0, 0, nil
   if excess > 0 then

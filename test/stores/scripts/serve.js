@@ -11,6 +11,7 @@ Date.now = () => realNow() + skewMs;
 const named = (policy) => ({ by: 'ip', routes: { include: [] }, ...policy });
 const policies = {
   five: named({ limit: 5 }),
+  slot: named({ limit: 1, concurrent: true }),
   many: named({ limit: 200 }),
   burst: named({ limit: 3 }),
   daily: named({ limit: 10, windowMs: 86_400_000 }),
@@ -19,6 +20,7 @@ const policies = {
 };
 const routes = {
   five: ['five'],
+  slot: ['slot'],
   many: ['many'],
   both: ['burst', 'daily'],
   daily: ['daily'],
