@@ -322,7 +322,7 @@ describe.each([
   test('a resolver that an interceptor has given up on keeps its slot', async () => {
     const impatient = { intercept: (_context, next) => next.handle().pipe(timeout(10)) };
     const { ask, limiter } = await start(
-      { policies: { slots: { by: 'ip', limit: 1, concurrent: true } } },
+      { policies: { ...ipLimit(9).policies, slots: { by: 'ip', limit: 1, concurrent: true } } },
       {},
       { setup: (app) => app.useGlobalInterceptors(impatient) },
     );
