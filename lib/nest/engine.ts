@@ -1,6 +1,8 @@
 import cluster from 'node:cluster';
 import { GraphqlDrivers, type MercuriusHost } from '../adapters/graphql/driver.js';
 import { GUARDS_ONLY } from '../adapters/http/platforms.js';
+import type { AppFilters } from '../adapters/nest/filters.js';
+import { Reliances } from '../adapters/reliance.js';
 import { Caller } from '../caller/caller.js';
 import { ClientAddress } from '../caller/client-address.js';
 import { Subjects } from '../caller/subjects.js';
@@ -23,7 +25,7 @@ import type { Policy } from '../policy/policy.js';
 import type { CallParts } from '../request/call.js';
 import { HoldTimers } from '../request/ending.js';
 import { ExhaustedCallers } from '../request/exhausted-callers.js';
-import { Gate, type Answer } from '../request/gate.js';
+import { Gate } from '../request/gate.js';
 import { ProxyWatch } from '../request/proxy-watch.js';
 import { RefusalSummary } from '../request/refusal-summary.js';
 import { RouteFinder } from '../request/route-finder.js';
@@ -31,6 +33,7 @@ import { RouteTable } from '../routes/route-table.js';
 import { policiesOf, type Handler } from '../routes/route.js';
 import { createGuardedStore } from '../stores/guarded-store.js';
 import { MemoryStore } from '../stores/memory/memory-store.js';
+import { answerAtGate } from './filters.js';
 import type { Settings } from './options.js';
 
 function checkMeters(policies: Iterable<Policy>, store: GuardedStore): void {
@@ -52,6 +55,7 @@ export class Engine {
   readonly sharedSwitches: SharedSwitches;
   readonly namedHits: NamedHits;
   readonly calls: CallParts;
+  readonly reliances: Reliances;
   /** Replaced when the app gets its HTTP adapter. */
   platform = GUARDS_ONLY;
   /** Set when an app with an HTTP adapter starts. */
@@ -63,10 +67,11 @@ export class Engine {
     readonly settings: Settings,
     readonly log: Log,
     private readonly discover: () => Handler[],
-    private readonly answer: Answer,
+    readonly filters: AppFilters,
   ) {
     const { clock, signals } = this;
     const notices = new Notices(log);
+    this.reliances = new Reliances(notices);
     const switches = new Switches(settings.enforcement, clock);
     const host = { clock, evicted: (budget: Budget) => this.evicted(budget) };
     const store = (this.store = createGuardedStore(settings.store, host, signals, log));
@@ -97,11 +102,11 @@ export class Engine {
 
   /** It is made when the app starts, and has its adapter and its routes. */
   get gate(): Gate {
-    const { calls, platform, answer, settings, log } = this;
+    const { calls, platform, settings, log } = this;
     return (this.ownGate ??= new Gate({
       calls,
       platform,
-      answer,
+      answer: answerAtGate(this.filters, this.reliances),
       routeFinder: new RouteFinder(platform, this.table),
       summary: settings.gate === 'auto' ? new RefusalSummary(log) : undefined,
     }));

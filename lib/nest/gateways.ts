@@ -1,21 +1,33 @@
 import type { CanActivate, ExecutionContext } from '@nestjs/common';
-import { EXCEPTION_FILTERS_METADATA, GUARDS_METADATA } from '@nestjs/common/constants.js';
 import type { ApplicationConfig } from '@nestjs/core';
-import { bind, onSocketClient } from '../adapters/nest/hooks.js';
+import { bindFilter, type AppFilters } from '../adapters/nest/filters.js';
+import { onSocketClient, SHOWS_HANDSHAKE, WEBSOCKETS } from '../adapters/nest/gateways.js';
+import { bindGuard } from '../adapters/nest/guards.js';
+import { rely } from '../adapters/reliance.js';
 import type { HttpRequest } from '../core/http.js';
 import { Call, type CallParts } from '../request/call.js';
 import { handshakeOf, messageRequest, type SocketClient } from '../request/sockets.js';
+import type { RouteTable } from '../routes/route-table.js';
 import type { Handler } from '../routes/route.js';
-import { ownFiltersOf } from './filters.js';
 import { RateLimitExceptionFilter } from './rate-limit-exception.filter.js';
 
 const connections = new WeakMap<object, { guard: CanActivate; handshake: HttpRequest | undefined }>();
 
 function connectionOf(context: ExecutionContext): { guard: CanActivate; handshake: HttpRequest } {
   const { guard, handshake } = connections.get(context.getArgByIndex(0)) ?? {};
-  if (guard && handshake) return { guard, handshake };
-  throw new Error(
-    '@RateLimit cannot tell who sent this message: the WebSocket adapter does not show its request.',
+  rely(guard && handshake, SHOWS_HANDSHAKE);
+  return { guard, handshake };
+}
+
+/** A handler that the table does not know may be one of those that its gateway limits. */
+export function checkUnknownMessage(context: ExecutionContext, { handlers }: RouteTable): void {
+  const gateway = context.getClass();
+  rely(
+    !handlers.some(({ kind, type, places }) => kind === 'message' && type === gateway && places.length > 0),
+    {
+      on: WEBSOCKETS,
+      that: `guards are shown the method of ${gateway.name} that handles a message, or a function with its metadata`,
+    },
   );
 }
 
@@ -36,15 +48,16 @@ export function limitGateways(
   handlers: readonly Handler[],
   config: ApplicationConfig,
   guard: CanActivate,
+  filters: AppFilters,
 ): void {
   onSocketClient(config, (client, ...rest) =>
     connections.set(client, { guard, handshake: handshakeOf(client as SocketClient, ...rest) }),
   );
   for (const handler of handlers) {
-    bind(GUARDS_METADATA, handler.type, firstGuard, 'first');
+    bindGuard(handler.type, firstGuard, 'first');
     for (const callback of handler.callbacks) {
       // Global filters do not apply to gateways.
-      if (ownFiltersOf(handler).length === 0) bind(EXCEPTION_FILTERS_METADATA, callback, filter, 'last');
+      if (filters.ownOf(handler).length === 0) bindFilter(callback, filter);
     }
   }
 }

@@ -1,11 +1,12 @@
 import { Inject, Injectable, type CanActivate } from '@nestjs/common';
-import { originalOf } from '../adapters/nest/hooks.js';
+import { originalOf } from '../adapters/nest/enhancers.js';
+import { checkResolver } from '../adapters/nest/resolvers.js';
 import { isRequest, type HttpRequest } from '../core/http.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { Call } from '../request/call.js';
 import type { Route } from '../routes/route.js';
 import { Engine } from './engine.js';
-import { messageCallOf } from './gateways.js';
+import { checkUnknownMessage, messageCallOf } from './gateways.js';
 import { CALL, enforce, REPLACED, type GuardContext } from './guard-context.js';
 
 /** Runs what the gate could not of the policies that come before authentication. It is ahead of every other guard. */
@@ -15,7 +16,7 @@ export class IpThrottleGuard implements CanActivate {
 
   canActivate(context: GuardContext): MaybePromise<true> {
     if (context[CALL] !== undefined) return true;
-    const { table, calls, graphql } = this.engine;
+    const { table, calls, graphql, reliances } = this.engine;
     const callback = context.getHandler();
     const routes =
       table.ofHandler(context.getClass(), callback) ??
@@ -29,8 +30,10 @@ export class IpThrottleGuard implements CanActivate {
       if (routes === undefined) context[REPLACED] = true;
       return this.enter(context, call, this.routeOf(context, request, routes) ?? match.route);
     }
-    // What is left with no route is a nested field or a microservice's handler, which no decorator can be on.
     const route = routes?.[0];
+    if (type === 'graphql') checkResolver(context, route, reliances);
+    if (type === 'ws' && route === undefined) checkUnknownMessage(context, table);
+    // What is left with no route is a nested field or a microservice's handler, which no decorator can be on.
     if (route === undefined) return true;
     if (type === 'graphql') return this.enter(context, graphql!.callOf(context.getArgs()), route);
     if (type !== 'ws' || route.exemption !== undefined) return true;

@@ -8,37 +8,36 @@ import {
   type ConfigurableModuleAsyncOptions,
   type DynamicModule,
   type HttpServer,
+  type OnApplicationBootstrap,
   type OnApplicationShutdown,
   type OnModuleInit,
   type Provider,
 } from '@nestjs/common';
-import { GUARDS_METADATA } from '@nestjs/common/constants.js';
 import { APP_FILTER, ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import type { MercuriusHost } from '../adapters/graphql/driver.js';
 import { GUARDS_ONLY, platformOf } from '../adapters/http/platforms.js';
-import { checkDecorators, discoverHandlers, gatewayHandlers } from '../adapters/nest/discovery.js';
+import { markOriginal } from '../adapters/nest/enhancers.js';
+import { AppFilters } from '../adapters/nest/filters.js';
+import { checkMessageName } from '../adapters/nest/gateways.js';
+import { bindGuard, checkGuardOrder, hasGlobalGuard, runFirst } from '../adapters/nest/guards.js';
 import { installHandlerWatch } from '../adapters/nest/handlers.js';
-import {
-  beforeRouting,
-  bind,
-  markOriginal,
-  onAdapter,
-  onGraphqlStart,
-  onModuleMiddleware,
-  runFirst,
-  screenUnhandled,
-} from '../adapters/nest/hooks.js';
+import { beforeRouting, onAdapter, screenUnhandled } from '../adapters/nest/http-adapter.js';
+import { checkNest } from '../adapters/nest/internals.js';
+import { checkModules } from '../adapters/nest/methods.js';
+import { onModuleCors } from '../adapters/nest/middleware.js';
+import { onGraphqlStart } from '../adapters/nest/resolvers.js';
+import { checkRouteReading } from '../adapters/nest/routes.js';
 import { RateLimitConfigError } from '../core/validation.js';
 import { awaitsEnd } from '../policy/policy.js';
-import { isCors } from '../request/platform.js';
 import { checkRoutes } from '../routes/checks.js';
 import type { Handler } from '../routes/route.js';
+import { checkDecorators, discoverHandlers, gatewayHandlers } from './discovery.js';
 import { Engine } from './engine.js';
-import { answerAtGate, orderFilters } from './filters.js';
 import { limitGateways } from './gateways.js';
 import { IpThrottleGuard } from './ip-throttle.guard.js';
 import { readSettings, type RateLimitOptions } from './options.js';
 import { RateLimitExceptionFilter } from './rate-limit-exception.filter.js';
+import { RateLimitException } from './rate-limit.exception.js';
 import { RateLimitMiddleware } from './rate-limit.middleware.js';
 import { RateLimiter } from './rate-limiter.service.js';
 import { TokenThrottleGuard } from './token-throttle.guard.js';
@@ -67,18 +66,20 @@ const engineProvider: Provider = {
     config: ApplicationConfig,
     moduleRef: ModuleRef,
   ) {
+    checkNest();
+    checkRouteReading();
     const settings = readSettings(options);
-    const answer = answerAtGate(config, modules, moduleRef);
-    return new Engine(settings, new Logger('RateLimit'), () => discoverHandlers(modules, config), answer);
+    const filters = new AppFilters(RateLimitException, RateLimitExceptionFilter, config, modules, moduleRef);
+    return new Engine(settings, new Logger('RateLimit'), () => discoverHandlers(modules, config), filters);
   },
 };
 
 /** A handler's own guards run after the global ones and its class's, so ours goes behind those. */
 function guardLast({ type, callbacks }: Handler): void {
-  bind(GUARDS_METADATA, type, TokenThrottleGuard.lastOfClass, 'last');
+  bindGuard(type, TokenThrottleGuard.lastOfClass, 'last');
   for (const callback of callbacks) {
     markOriginal(callback);
-    bind(GUARDS_METADATA, callback, TokenThrottleGuard.last, 'last');
+    bindGuard(callback, TokenThrottleGuard.last, 'last');
   }
 }
 
@@ -94,7 +95,12 @@ function guardLast({ type, callbacks }: Handler): void {
   ],
   exports: [Engine, RateLimiter, RateLimitMiddleware],
 })
-export class RateLimitModule extends ConfigurableModuleClass implements OnModuleInit, OnApplicationShutdown {
+export class RateLimitModule
+  extends ConfigurableModuleClass
+  implements OnModuleInit, OnApplicationBootstrap, OnApplicationShutdown
+{
+  private readonly checkAdapter: () => void;
+
   static override forRoot(options: RateLimitOptions = {}): DynamicModule {
     return super.forRoot(options);
   }
@@ -107,10 +113,11 @@ export class RateLimitModule extends ConfigurableModuleClass implements OnModule
     @Inject(Engine) private readonly engine: Engine,
     @Inject(HttpAdapterHost) adapterHost: HttpAdapterHost,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
-    @Inject(ApplicationConfig) private readonly config: ApplicationConfig,
+    @Inject(ApplicationConfig) config: ApplicationConfig,
   ) {
     super();
-    if (config.getGlobalGuards().some((guard) => guard instanceof IpThrottleGuard)) {
+    checkModules(modules, Engine);
+    if (hasGlobalGuard(config, IpThrottleGuard)) {
       throw new RateLimitConfigError(
         'RateLimitModule is imported twice. Keep one forRoot() or forRootAsync(), and declare all policies in it.',
       );
@@ -122,17 +129,24 @@ export class RateLimitModule extends ConfigurableModuleClass implements OnModule
 
     const messages = gatewayHandlers(modules).filter(({ places }) => places.length > 0);
     messages.forEach(guardLast);
-    if (messages.length > 0) limitGateways(messages, config, guard);
-    onAdapter(adapterHost, (adapter) => {
-      engine.platform = platformOf(adapter);
-      beforeRouting(adapter, () => this.limitHttp(adapter));
+    for (const message of messages) checkMessageName(message, engine.reliances);
+    if (messages.length > 0) limitGateways(messages, config, guard, engine.filters);
+    this.checkAdapter = onAdapter(adapterHost, (adapter) => {
+      engine.platform = platformOf(adapter, engine.reliances);
+      beforeRouting(adapter, engine.reliances, () => this.limitHttp(adapter));
     });
   }
 
   async onModuleInit(): Promise<void> {
+    this.checkAdapter();
+    await checkGuardOrder();
     checkDecorators(this.modules);
     this.engine.fixTable();
     await this.engine.open();
+  }
+
+  onApplicationBootstrap(): void {
+    this.engine.reliances.checkCalls();
   }
 
   /** It comes after the server has closed, so requests under way still have their store. */
@@ -143,13 +157,13 @@ export class RateLimitModule extends ConfigurableModuleClass implements OnModule
   private limitHttp(adapter: HttpServer): void {
     const { engine, modules } = this;
     const table = engine.fixTable();
-    const { gate, platform, settings } = engine;
+    const { gate, platform, settings, reliances } = engine;
     checkRoutes(table, settings).forEach((warning) => engine.log.warn(warning));
     table.handlers.filter(({ kind }) => kind !== 'message').forEach(guardLast);
-    orderFilters(this.config, modules);
+    engine.filters.order(reliances);
 
     const graphql = engine.limitGraphql(this.mercuriusHostOf(adapter));
-    onGraphqlStart(modules, (options) => graphql.instrument(options));
+    onGraphqlStart(modules, reliances, (options) => graphql.instrument(options));
 
     if (platform === GUARDS_ONLY) {
       engine.log.warn(
@@ -157,8 +171,8 @@ export class RateLimitModule extends ConfigurableModuleClass implements OnModule
       );
     }
     gate.mount(adapter.getHttpServer() as Server | undefined, settings.gate);
-    onModuleMiddleware(modules, (middleware) => isCors(middleware) && gate.moduleCors.push(middleware));
-    screenUnhandled(adapter, platform, (...args) => gate.screen(...args));
+    onModuleCors(modules, reliances, (cors) => gate.moduleCors.push(cors));
+    screenUnhandled(adapter, platform, reliances, (...args) => gate.screen(...args));
   }
 
   private mercuriusHostOf(adapter: HttpServer): MercuriusHost | undefined {

@@ -1,8 +1,20 @@
 import { Injectable, type CanActivate } from '@nestjs/common';
-import { watchHandler } from '../adapters/nest/handlers.js';
+import { lastGuardOf } from '../adapters/nest/guards.js';
+import { checkHandlerWatch, expectHandler, watchHandler } from '../adapters/nest/handlers.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import { rawOf } from '../core/http.js';
+import type { Call } from '../request/call.js';
+import { needsEnd } from '../routes/route.js';
 import { CALL, enforce, REPLACED, type GuardContext } from './guard-context.js';
 import { handlerWatchOf } from './handler-watch.js';
+
+function watch(context: GuardContext, call: Call): void {
+  watchHandler(context.getArgs(), context.getType(), handlerWatchOf(call));
+  // Nest gives up before the handler if it cannot set the route's headers.
+  const isAnswered = call.response !== undefined && rawOf(call.response).headersSent;
+  if (!isAnswered && lastGuardOf(context.getHandler()) === TokenThrottleGuard.last)
+    expectHandler(context.getType());
+}
 
 /**
  * Runs the policies that come after authentication. The module puts it behind every other guard.
@@ -22,8 +34,9 @@ export class TokenThrottleGuard implements CanActivate {
   canActivate(context: GuardContext): MaybePromise<true> {
     const call = context[CALL];
     if (this !== TokenThrottleGuard.last || call === undefined) return true;
+    if (call.awaitsEnd || needsEnd(call.route!)) checkHandlerWatch(context.getType());
     return andThen(enforce(call, call.goOnTo('last guard')), (passes) => {
-      if (call.awaitsEnd) watchHandler(context.getArgs(), context.getType(), handlerWatchOf(call));
+      if (call.awaitsEnd) watch(context, call);
       return passes;
     });
   }

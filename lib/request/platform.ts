@@ -1,12 +1,5 @@
 import { rawOf, rawRequestOf, type HttpRequest, type Middleware, type Params } from '../core/http.js';
 
-/** What the limiter uses of Nest's HTTP adapter. */
-export interface Adapter {
-  getType(): string;
-  getInstance(): unknown;
-  use(...args: unknown[]): unknown;
-}
-
 /** All that differs between Nest's adapters. */
 export interface Platform {
   /** Whether the router comes after the app's middleware, which can then send a request elsewhere. */
@@ -25,28 +18,8 @@ export interface Platform {
   cors(request: HttpRequest): Middleware[];
 }
 
-/** The function that the `cors` package makes, which `enableCors()` mounts too. */
-export const isCors = (value: unknown): value is Middleware =>
-  typeof value === 'function' && value.name === 'corsMiddleware';
-
 /** Lets middleware, which is written for Node's request and response, take the adapter's. */
 export const onRaw =
   (middleware: Middleware): Middleware =>
   (request, response, next) =>
     middleware(rawRequestOf(request) as HttpRequest, rawOf(response), next);
-
-/** A request of Express or of the Node adapter, which copies its members. */
-export interface RoutedRequest extends HttpRequest {
-  readonly path: string;
-  readonly baseUrl?: string;
-  readonly route?: { readonly path: unknown };
-}
-
-export function runningPath(request: HttpRequest): string | undefined {
-  const path = (request as RoutedRequest).route?.path;
-  return typeof path === 'string' ? path : undefined;
-}
-
-/** Calls the `ip` getter of a kind of request on an object that has only the `members` which that reads. */
-export const ipBy = (prototype: object, members: object): string | undefined =>
-  (Object.create(prototype, Object.getOwnPropertyDescriptors(members)) as HttpRequest).ip;

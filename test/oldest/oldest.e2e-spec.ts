@@ -104,13 +104,9 @@ describe.each(['express', 'fastify'])('on %s', (adapter) => {
     await until(async () => (await get('/mine', ann)).status === 200);
   });
 
-  // Fastify 5.2.1 reads `frameworkErrors` once, as it is made, and so never calls the limiter's.
-  (adapter === 'fastify' ? test.failing : test)(
-    'malformed URLs spend the budget of their address',
-    async () => {
-      const { get } = await startApp({ adapter, policies: ip(3) });
-      const codes = await statuses(5, () => get('/open/%E0%A4%A'));
-      expect(codes.map((status) => status === 429)).toEqual([false, false, false, true, true]);
-    },
-  );
+  test('malformed URLs spend the budget of their address', async () => {
+    const { get } = await startApp({ adapter, policies: ip(3) });
+    const codes = await statuses(5, () => get('/open/%E0%A4%A'));
+    expect(codes.map((status) => status === 429)).toEqual([false, false, false, true, true]);
+  });
 });

@@ -126,7 +126,7 @@ describe('on Nest 10, installed by force', () => {
     expect(message).toEqual(expect.any(String));
   });
 
-  test.failing('the error names the versions that work', () => {
+  test('the error names the versions that work', () => {
     for (const word of [/Nest/, /11/, /12/]) expect(message).toMatch(word);
   });
 });

@@ -6,6 +6,7 @@ import type { Info, Schema } from '../../graphql/schema.js';
 import type { SocketDocuments } from '../../graphql/socket-documents.js';
 import type { Call } from '../../request/call.js';
 import type { Route } from '../../routes/route.js';
+import { rely } from '../reliance.js';
 import { asSeenIn, linkingRequest, requestOf, type Context } from './context.js';
 import { countingGraphqlWs, type GraphqlWsHooks } from './graphql-ws.js';
 import { countMercuriusSockets, type Fastify } from './mercurius.js';
@@ -23,6 +24,8 @@ export interface DriverOptions {
   readonly installSubscriptionHandlers?: boolean;
   /** Mercurius's counterpart of `subscriptions`. */
   readonly subscription?: unknown;
+  /** False if Mercurius is to serve nothing itself. */
+  readonly routes?: boolean;
   readonly path?: string;
 }
 
@@ -57,8 +60,8 @@ export class GraphqlDrivers {
     const { routes, fields, documents, cap, mercurius } = this.parts;
     const { schema, context, validationRules = [] } = options;
     if (schema) for (const route of routes) fields.watch(schema, route);
-    if (options.subscription && mercurius) {
-      countMercuriusSockets(mercurius.app, options.path ?? '/graphql', cap, (raw, url) => {
+    if (options.subscription && options.routes !== false && mercurius) {
+      countMercuriusSockets(mercurius.app, options.path || '/graphql', cap, (raw, url) => {
         const request = mercurius.requestAt(raw, url);
         return request && (() => documents.receive(request));
       });
@@ -104,7 +107,11 @@ export class GraphqlDrivers {
     const { cap } = this.parts;
     return async (...args) => {
       const made = (await context(...args)) as object;
-      const execution = args.at(-1) as { document: Document };
+      const execution = args.at(-1) as { document?: Document } | undefined;
+      rely(execution?.document, {
+        on: 'graphql-ws',
+        that: 'the context option gets the document in its last argument',
+      });
       const document = cap.cutDown(execution.document);
       if (document === undefined) return made;
       execution.document = document;

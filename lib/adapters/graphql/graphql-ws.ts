@@ -2,10 +2,11 @@ import type { HttpRequest } from '../../core/http.js';
 import { errorMembersOf } from '../../graphql/refusal-error.js';
 import { errorPrototypeOf, type Schema } from '../../graphql/schema.js';
 import type { SocketDocuments } from '../../graphql/socket-documents.js';
+import { rely } from '../reliance.js';
 import { linkingRequest } from './context.js';
 
 interface Connection {
-  readonly extra: { readonly request: HttpRequest };
+  readonly extra?: { readonly request?: HttpRequest };
 }
 
 type Hook = (connection: Connection, ...rest: unknown[]) => unknown;
@@ -24,7 +25,9 @@ export function countingGraphqlWs(
   const errorPrototype = errorPrototypeOf(schema);
   return {
     async onSubscribe(connection, ...rest) {
-      const refusal = await documents.receive(connection.extra.request);
+      const request = connection.extra?.request;
+      rely(request, { on: 'graphql-ws', that: 'a connection has its upgrade request as extra.request' });
+      const refusal = await documents.receive(request);
       if (refusal !== undefined)
         return [Object.assign(Object.create(errorPrototype) as object, errorMembersOf(refusal))];
       const answer = await own.onSubscribe?.(connection, ...rest);

@@ -3,6 +3,7 @@ import type { HttpRequest } from '../../core/http.js';
 import type { Document } from '../../graphql/documents.js';
 import type { FieldCap } from '../../graphql/field-cap.js';
 import { errorMembersOf } from '../../graphql/refusal-error.js';
+import { rely } from '../reliance.js';
 
 /** Charges one document of a connection. */
 type Receive = () => Promise<RefusalResponse | undefined>;
@@ -31,6 +32,8 @@ export interface Fastify {
     name: 'onRoute',
     hook: (this: Scope, route: { url: string; routePath: string; wsHandler?: unknown }) => void,
   ): unknown;
+  addHook(name: 'onReady', hook: () => void): unknown;
+  hasDecorator(name: string): boolean;
 }
 
 /** The operation that a message starts, in either protocol. What cannot be read here may yet be one to Mercurius. */
@@ -97,4 +100,11 @@ export function countMercuriusSockets(
       if (receive !== undefined) screenMessages(socket, receive);
     });
   });
+  // Another driver has no such decorator, and ignores Mercurius's options.
+  app.addHook('onReady', () =>
+    rely(isFound || !app.hasDecorator('graphql'), {
+      on: 'mercurius',
+      that: `subscriptions are served by a route at ${path} that has a wsHandler`,
+    }),
+  );
 }

@@ -2,6 +2,7 @@ import type { HttpRequest } from '../../core/http.js';
 import type { FieldCap } from '../../graphql/field-cap.js';
 import { errorMembersOf } from '../../graphql/refusal-error.js';
 import type { SocketDocuments } from '../../graphql/socket-documents.js';
+import { rely } from '../reliance.js';
 import { linkingRequest } from './context.js';
 
 interface Server {
@@ -26,6 +27,10 @@ export const countingOperations = (
   documents: SocketDocuments,
 ): OnOperation =>
   async function (message, params, socket) {
+    rely(this?.specifiedRules && socket?.upgradeReq, {
+      on: 'subscriptions-transport-ws',
+      that: "onOperation is shown the server's specifiedRules and the socket's upgradeReq",
+    });
     // Its `validationRules` option would replace the standard rules, which only the server has.
     if (!this.specifiedRules.includes(cap.rule)) this.specifiedRules = [...this.specifiedRules, cap.rule];
     const refusal = await documents.receive(socket.upgradeReq);

@@ -1,11 +1,9 @@
 import type { HttpRequest, Middleware, Params } from '../../core/http.js';
-import {
-  ipBy,
-  runningPath,
-  type Adapter,
-  type Platform,
-  type RoutedRequest,
-} from '../../request/platform.js';
+import type { Platform } from '../../request/platform.js';
+import type { Reliances } from '../reliance.js';
+import { NAMES_CORS, watchCors } from './cors.js';
+import { mountFirst, type LayeredRouter } from './layers.js';
+import { checkAddress, ipBy, runningPath, type Adapter, type RoutedRequest } from './requests.js';
 
 interface Layer {
   readonly name: string;
@@ -16,7 +14,7 @@ interface Layer {
 }
 
 interface Express {
-  readonly router: { readonly stack: Layer[] };
+  readonly router: LayeredRouter<Layer>;
   readonly request: object;
   readonly parent?: unknown;
   use(middleware: Middleware): unknown;
@@ -71,16 +69,22 @@ export class ExpressPlatform implements Platform {
   readonly currentPath = runningPath;
   private readonly app: Express;
   private readonly indexes = new Map<string, RouteIndex>();
+  private readonly enabledCors: { options?: object };
   private indexedLayers = 0;
 
-  constructor(adapter: Adapter) {
+  constructor(
+    adapter: Adapter,
+    private readonly reliances: Reliances,
+  ) {
+    this.enabledCors = watchCors(adapter);
     this.app = adapter.getInstance() as Express;
   }
 
   mount(gate: Middleware): void {
-    this.app.use(gate);
-    const { stack } = this.app.router;
-    stack.unshift(stack.pop()!);
+    mountFirst('express', () => this.app.router, this, gate);
+    this.indexes.clear();
+    // An app may have a getter of its own.
+    if (!Object.hasOwn(this.app.request, 'ip')) checkAddress('express', this);
   }
 
   mountLast(step: Middleware): void {
@@ -101,11 +105,13 @@ export class ExpressPlatform implements Platform {
 
   cors(request: HttpRequest): Middleware[] {
     const path = this.pathOf(request);
-    return this.app.router.stack
+    const found = this.app.router.stack
       .filter(
         (it) => it.name === 'corsMiddleware' && (it.slash || it.matchers.some((matches) => matches(path))),
       )
       .map(({ handle }) => handle);
+    this.reliances.check(found.length > 0 || !this.enabledCors.options, NAMES_CORS);
+    return found;
   }
 
   /** Mounted middleware that answers leaves its part of the path in `baseUrl`, as an outer app does its own. */

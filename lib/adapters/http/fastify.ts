@@ -1,15 +1,25 @@
-import type { HttpRequest, HttpResponse, Middleware, Params } from '../../core/http.js';
-import { ipBy, isCors, onRaw, type Adapter, type Platform } from '../../request/platform.js';
+import type { Server } from 'node:http';
+import {
+  rawRequestOf,
+  type HttpRequest,
+  type HttpResponse,
+  type Middleware,
+  type Params,
+} from '../../core/http.js';
+import { onRaw, type Platform } from '../../request/platform.js';
+import { rely, type Reliance, type Reliances } from '../reliance.js';
+import { isCors, NO_CORS_HEADERS, watchCors } from './cors.js';
+import { checkAddress, ipBy, type Adapter } from './requests.js';
+import { screenUndecodableUrls } from './undecodable-urls.js';
 
 interface Fastify {
+  readonly server: Server;
   addHook(name: 'onRequest', hook: Middleware): unknown;
   after(callback: () => void): unknown;
+  hasPlugin(name: string): boolean;
 }
 
-/** What Fastify knows of the matched route. Its public `routeOptions` copies all of this on each use. */
-interface RouteContext {
-  readonly config?: { readonly url?: string };
-}
+type Hooks = Record<string, unknown> & { readonly onRequest: Middleware[] };
 
 type OnRouterError = (
   error: Error,
@@ -17,26 +27,58 @@ type OnRouterError = (
   reply: HttpResponse & { send(error: Error): unknown },
 ) => unknown;
 
-/** Fastify and its plugins keep their state under symbols that they do not export. */
-const keyOf = (holder: object, name: string): symbol | undefined =>
-  Object.getOwnPropertySymbols(holder).find(({ description }) => description === name);
+const NAMES_CORS_HOOK: Reliance = {
+  on: '@fastify/cors',
+  that: "enableCors() adds a hook named handleCors, or one that Nest's adapter runs itself",
+  lesserLoss: NO_CORS_HEADERS,
+};
+
+/** Fastify keeps its state under symbols that it does not export. `member` is one that the state must have. */
+function stateOf<T extends object>(app: Fastify, name: string, member?: keyof T & string): T {
+  const key = Object.getOwnPropertySymbols(app).find(({ description }) => description === name);
+  const state = key && (Reflect.get(app, key) as T | undefined);
+  rely(state && (member === undefined || member in state), {
+    on: 'fastify',
+    that: `an instance has ${member ?? 'its state'} under the symbol ${name}`,
+  });
+  return state;
+}
+
+/** Where the hook that runs all middleware stands, ahead of the one that was added last; -1 if it is not there. */
+function placeOfMiddie(app: Fastify, hooks: Hooks): number {
+  const isMiddie = (hook: unknown): boolean =>
+    typeof hook === 'function' && hook.name.startsWith('runMiddie');
+  if (Object.values(hooks).flat().some(isMiddie)) return hooks.onRequest.findIndex(isMiddie);
+  // Monitoring agents wrap hooks, which then lose their names. Nest adds this one just before it makes the modules.
+  return app.hasPlugin('@fastify/middie') ? hooks.onRequest.length - 2 : -1;
+}
 
 export class FastifyPlatform implements Platform {
   readonly routesLast = false;
   private readonly app: Fastify;
+  private readonly options: { frameworkErrors?: OnRouterError };
+  private readonly requestPrototype: object;
+  private readonly enabledCors: { options?: { hook?: string } };
   private readonly mountedCors: { prefix: string; middleware: Middleware }[] = [];
   private gate: Middleware = (_request, _reply, next) => next();
-  private contextKey: symbol | undefined;
 
   /** Hooks run in the order in which they were added, so ours is added before the app can add any. */
-  constructor(adapter: Adapter) {
-    this.app = adapter.getInstance() as Fastify;
-    const hook: Middleware = (request, reply, next) => void this.gate(request, reply, next);
-    this.app.addHook('onRequest', hook);
-    this.app.after(() => {
-      // Nest has already added the one that runs all middleware.
-      const middie = this.hooks.findIndex(({ name }) => name === 'runMiddie');
-      if (middie >= 0) this.hooks.splice(middie, 0, ...this.hooks.splice(this.hooks.indexOf(hook), 1));
+  constructor(
+    private readonly adapter: Adapter & { readonly corsHook?: unknown },
+    private readonly reliances: Reliances,
+  ) {
+    const app = (this.app = adapter.getInstance() as Fastify);
+    this.options = stateOf<typeof this.options>(app, 'fastify.options');
+    this.requestPrototype = stateOf<{ prototype: object }>(app, 'fastify.Request', 'prototype').prototype;
+    this.enabledCors = watchCors(adapter);
+
+    const { hooks } = this;
+    app.addHook('onRequest', (request, reply, next) => {
+      this.gate(request, reply, next);
+    });
+    app.after(() => {
+      const middie = placeOfMiddie(app, hooks);
+      if (middie >= 0) hooks.onRequest.splice(middie, 0, hooks.onRequest.pop()!);
     });
 
     // The adapter hides each middleware in a wrapper, so the app's CORS is recognised on its way in.
@@ -49,19 +91,21 @@ export class FastifyPlatform implements Platform {
   }
 
   mount(gate: Middleware): void {
+    checkAddress('fastify', this);
     this.gate = gate;
   }
 
   /** Nest's not-found handler sees every path but those that the router rejects: malformed, or with a parameter too long. */
   mountLast(step: Middleware): void {
-    const options = this.internal<{ frameworkErrors?: OnRouterError }>('fastify.options')!;
-    const { frameworkErrors: answer = (error, _request, reply) => reply.send(error) } = options;
-    const { prototype } = this.internal<{ prototype: object }>('fastify.Request')!;
-    options.frameworkErrors = (error, request, reply) =>
+    const { frameworkErrors: answer = (error, _request, reply) => reply.send(error) } = this.options;
+    const screened = new WeakSet<object>();
+    this.options.frameworkErrors = (error, request, reply) => {
+      screened.add(rawRequestOf(request));
       // The router makes a bare request, whose `ip` does not follow `trustProxy`.
-      step(Object.setPrototypeOf(request, prototype) as HttpRequest, reply, () =>
-        answer(error, request, reply),
-      );
+      Object.setPrototypeOf(request, this.requestPrototype);
+      return step(request, reply, () => answer(error, request, reply));
+    };
+    screenUndecodableUrls(this.app.server, step, (request) => screened.has(request));
   }
 
   match(request: HttpRequest, accept: (path: string, params: Params) => boolean): void {
@@ -70,29 +114,25 @@ export class FastifyPlatform implements Platform {
   }
 
   currentPath(request: HttpRequest): string | undefined {
-    const key = (this.contextKey ??= keyOf(request, 'fastify.context')!);
-    return (request as unknown as Record<symbol, RouteContext | undefined>)[key]?.config?.url;
+    return (request as { routeOptions?: { url?: string } }).routeOptions?.url;
   }
 
   addressOf({ headers, socket }: HttpRequest): string | undefined {
-    return ipBy(this.internal<{ prototype: object }>('fastify.Request')!.prototype, {
-      raw: { headers, socket },
-    });
+    return ipBy(this.requestPrototype, { raw: { headers, socket } });
   }
 
   cors({ url }: HttpRequest): Middleware[] {
+    const hooks = this.hooks.onRequest.filter(({ name }) => name === 'handleCors');
+    const { options } = this.enabledCors;
+    if (options && (options.hook ?? 'onRequest') === 'onRequest')
+      this.reliances.check(hooks.length > 0 || this.adapter.corsHook, NAMES_CORS_HOOK);
     return [
-      ...this.hooks.filter(({ name }) => name === 'handleCors'),
+      ...hooks,
       ...this.mountedCors.flatMap(({ prefix, middleware }) => (url.startsWith(prefix) ? middleware : [])),
     ];
   }
 
-  private get hooks(): Middleware[] {
-    return this.internal<{ onRequest: Middleware[] }>('fastify.hooks')!.onRequest;
-  }
-
-  private internal<T>(name: string): T | undefined {
-    const key = keyOf(this.app, name);
-    return key && (Reflect.get(this.app, key) as T);
+  private get hooks(): Hooks {
+    return stateOf<Hooks>(this.app, 'fastify.hooks', 'onRequest');
   }
 }

@@ -1,12 +1,9 @@
 import type { HttpRequest, Middleware, Params } from '../../core/http.js';
-import {
-  ipBy,
-  isCors,
-  runningPath,
-  type Adapter,
-  type Platform,
-  type RoutedRequest,
-} from '../../request/platform.js';
+import type { Platform } from '../../request/platform.js';
+import { rely, type Reliances } from '../reliance.js';
+import { isCors, NAMES_CORS, watchCors } from './cors.js';
+import { mountFirst, type LayeredRouter } from './layers.js';
+import { checkAddress, ipBy, runningPath, type Adapter, type RoutedRequest } from './requests.js';
 
 interface Table {
   readonly routes: readonly { readonly path: string; readonly handler: unknown }[];
@@ -21,11 +18,11 @@ interface Layer {
   readonly matcher?: ((path: string) => unknown) | null;
 }
 
-interface Router {
-  readonly stack: Layer[];
+const NODE = '@nestjs/platform-node';
+
+interface Router extends LayeredRouter<Layer> {
   /** Set if the adapter has options that change its requests, such as `trustProxy`. */
   readonly requestPrototype?: object;
-  use(middleware: Middleware): unknown;
 }
 
 /** Mounted middleware that answers leaves its part of the path in `baseUrl`. */
@@ -37,15 +34,26 @@ export class NodePlatform implements Platform {
   readonly routesLast = true;
   readonly currentPath = runningPath;
   private readonly router: Router;
+  private readonly enabledCors: { options?: object };
 
-  constructor(adapter: Adapter) {
+  constructor(
+    private readonly adapter: Adapter & { readonly requestClass?: { readonly prototype: object } },
+    private readonly reliances: Reliances,
+  ) {
     this.router = adapter.getInstance() as Router;
+    this.enabledCors = watchCors(adapter);
   }
 
   mount(gate: Middleware): void {
-    this.router.use(gate);
-    const { stack } = this.router;
-    stack.unshift(stack.pop()!);
+    // An adapter with such options makes a subclass of its usual requests.
+    const own = this.adapter.requestClass?.prototype;
+    const hasSubclass = own !== undefined && 'ip' in Reflect.getPrototypeOf(own)!;
+    rely(this.router.requestPrototype || !hasSubclass, {
+      on: NODE,
+      that: 'the router has the prototype of its requests as requestPrototype',
+    });
+    mountFirst(NODE, () => this.router, this, gate);
+    checkAddress(NODE, this);
   }
 
   mountLast(step: Middleware): void {
@@ -71,8 +79,10 @@ export class NodePlatform implements Platform {
   }
 
   cors(request: HttpRequest): Middleware[] {
-    return this.router.stack.flatMap(({ handler, matcher }) =>
+    const found = this.router.stack.flatMap(({ handler, matcher }) =>
       isCors(handler) && (!matcher || matcher(pathOf(request))) ? handler : [],
     );
+    this.reliances.check(found.length > 0 || !this.enabledCors.options, NAMES_CORS);
+    return found;
   }
 }

@@ -1,9 +1,11 @@
-import { runningPath, type Adapter, type Platform } from '../../request/platform.js';
+import type { Platform } from '../../request/platform.js';
+import type { Reliances } from '../reliance.js';
 import { ExpressPlatform } from './express.js';
 import { FastifyPlatform } from './fastify.js';
 import { NodePlatform } from './node.js';
+import { runningPath, type Adapter } from './requests.js';
 
-const PLATFORMS: Record<string, new (adapter: Adapter) => Platform> = {
+const PLATFORMS: Record<string, new (adapter: Adapter, reliances: Reliances) => Platform> = {
   express: ExpressPlatform,
   fastify: FastifyPlatform,
   node: NodePlatform,
@@ -20,7 +22,7 @@ export const GUARDS_ONLY: Platform = {
   cors: () => [],
 };
 
-export function platformOf(adapter: Adapter): Platform {
+export function platformOf(adapter: Adapter, reliances: Reliances): Platform {
   const Known = PLATFORMS[adapter.getType()];
-  return Known === undefined ? GUARDS_ONLY : new Known(adapter);
+  return Known === undefined ? GUARDS_ONLY : new Known(adapter, reliances);
 }

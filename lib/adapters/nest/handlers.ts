@@ -1,4 +1,5 @@
-import { InterceptorsConsumer } from '@nestjs/core/interceptors/interceptors-consumer.js';
+import { rely, type Reliance } from '../reliance.js';
+import { CORE, interceptors as consumers } from './internals.js';
 
 type Run = () => Promise<unknown>;
 
@@ -17,8 +18,20 @@ type Intercept = (
   callback: unknown,
   next: Run,
   type?: string,
+  ...rest: unknown[]
 ) => Promise<unknown>;
 
+const INTERCEPTS: Reliance = {
+  on: CORE,
+  that: 'each handler runs through InterceptorsConsumer.intercept(), which shows when it has finished',
+};
+
+/** How long one handler that ran unseen is held against Nest. It may be the app's own fault that it never started. */
+const MISS_COUNTS_MS = 10_000;
+
+/** The types of context in which Nest has run a watched handler as expected, and when it last failed to in others. */
+const proven = new Set<string | undefined>();
+const missedAtMs = new Map<string, number>();
 const watches = new WeakMap<object, HandlerWatch>();
 let isInstalled = false;
 
@@ -28,7 +41,19 @@ const keyOf = (args: unknown[], type: string | undefined): object =>
 
 /** Has `watch` see the handler whose last guard has just let these arguments pass. */
 export function watchHandler(args: unknown[], type: string, watch: HandlerWatch): void {
+  installHandlerWatch();
   watches.set(keyOf(args, type), watch);
+}
+
+/** Says that no guard is left to stop a watched handler, so that Nest starts it before the event loop turns. */
+export function expectHandler(type: string): void {
+  if (!proven.has(type)) setImmediate(() => missedAtMs.set(type, performance.now()));
+}
+
+/** Throws if handlers of this type cannot be watched. Call it before one takes a slot. */
+export function checkHandlerWatch(type: string): void {
+  if (proven.has(type)) return;
+  rely(performance.now() - (missedAtMs.get(type) ?? -Infinity) > MISS_COUNTS_MS, INTERCEPTS);
 }
 
 /**
@@ -37,16 +62,19 @@ export function watchHandler(args: unknown[], type: string, watch: HandlerWatch)
  */
 export function installHandlerWatch(): void {
   if (isInstalled) return;
+  const consumer = consumers.InterceptorsConsumer?.prototype as unknown as { intercept: Intercept };
+  rely(typeof consumer?.intercept === 'function', INTERCEPTS);
   isInstalled = true;
-  const consumer = InterceptorsConsumer.prototype as unknown as { intercept: Intercept };
   const { intercept } = consumer;
-  consumer.intercept = function (interceptors, args, instance, callback, next, type) {
-    const key = keyOf(args, type);
-    const watch = watches.get(key);
-    if (watch === undefined) return intercept.call(this, interceptors, args, instance, callback, next, type);
-    watches.delete(key);
+  consumer.intercept = function (...given) {
+    const [interceptors, args, instance, callback, next, type, ...rest] = given;
+    const key = Array.isArray(args) && typeof next === 'function' ? keyOf(args, type) : undefined;
+    const watch = key && watches.get(key);
+    if (watch === undefined) return intercept.apply(this, given);
+    watches.delete(key!);
+    proven.add(type);
     return watch.interceptors(() =>
-      intercept.call(this, interceptors, args, instance, callback, () => watch.handler(next), type),
+      intercept.call(this, interceptors, args, instance, callback, () => watch.handler(next), type, ...rest),
     );
   };
 }

@@ -1,0 +1,36 @@
+// Every import from below the index of a Nest package. They are namespaces, so that a name which has gone is
+// reported by `checkNest` rather than by the module loader, or by nobody.
+import * as common from '@nestjs/common';
+import * as keys from '@nestjs/common/constants.js';
+import * as parameters from '@nestjs/common/enums/route-paramtypes.enum.js';
+import * as hosts from '@nestjs/core/helpers/execution-context-host.js';
+import * as interceptors from '@nestjs/core/interceptors/interceptors-consumer.js';
+import * as paths from '@nestjs/core/router/route-path-factory.js';
+import { RateLimitConfigError } from '../../core/validation.js';
+import { tryOut } from '../reliance.js';
+import { withVersion } from '../versions.js';
+
+export { hosts, interceptors, keys, parameters, paths };
+
+export const CORE = '@nestjs/core';
+
+export const readMetadata = <T>(key: string, target: object | undefined): T | undefined =>
+  target && (Reflect.getMetadata(key, target) as T | undefined);
+
+/** Stops the start on a Nest that is too old, or that lacks what is imported here. Routes and guards have probes. */
+export function checkNest(): void {
+  // Nest 11 brought this class.
+  if (!('IntrinsicException' in common)) {
+    throw new RateLimitConfigError(
+      `nestjs-scoped-rate-limit works with Nest 11 and 12, and this app has ${withVersion('@nestjs/common')}. ` +
+        'Upgrade Nest.',
+    );
+  }
+  tryOut({ on: '@nestjs/common', that: 'the keys of @UseFilters and @Catch are exported' }, () =>
+    Boolean(keys.EXCEPTION_FILTERS_METADATA && keys.FILTER_CATCH_EXCEPTIONS),
+  );
+  tryOut(
+    { on: CORE, that: 'ExecutionContextHost takes the arguments of a handler' },
+    () => new hosts.ExecutionContextHost(['request']).switchToHttp().getRequest() === 'request',
+  );
+}

@@ -1,0 +1,97 @@
+// @nestjs/graphql is read by the names that it uses, so that it need not be installed.
+import type { ExecutionContext } from '@nestjs/common';
+import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import type { Info } from '../../graphql/schema.js';
+import { needsEnd, type Route } from '../../routes/route.js';
+import type { DriverOptions } from '../graphql/driver.js';
+import { rely, type Reliances } from '../reliance.js';
+import { readMetadata } from './internals.js';
+import { providerMethods, type Method, type NestHandler } from './methods.js';
+
+export const GRAPHQL = '@nestjs/graphql';
+
+interface GraphqlModule {
+  readonly name: string;
+  readonly options: { readonly path?: string; readonly useGlobalPrefix?: boolean } | undefined;
+  readonly driver: { start(options: DriverOptions): unknown } | undefined;
+}
+
+/** Each module of the app, with what it has of a GraphQLModule's members. */
+const candidatesIn = (modules: ModulesContainer): GraphqlModule[] =>
+  Array.from(modules.values(), ({ providers, instance, metatype }) => ({
+    name: metatype.name,
+    options: providers.get('GqlModuleOptions')?.instance as GraphqlModule['options'],
+    driver: (instance as { graphQlAdapter?: GraphqlModule['driver'] } | undefined)?.graphQlAdapter,
+  }));
+
+export function rootFieldOf({ type, methodName, callbacks: [callback] }: Method): string | undefined {
+  const root =
+    readMetadata<string>('graphql:resolver_type', callback) ??
+    readMetadata<string>('graphql:resolver_type', type);
+  if (root !== 'Query' && root !== 'Mutation' && root !== 'Subscription') return undefined;
+  return `${root}.${readMetadata<string>('graphql:resolver_name', callback) ?? methodName}`;
+}
+
+export function resolverHandlers(modules: ModulesContainer, config: ApplicationConfig): NestHandler[] {
+  const paths = candidatesIn(modules).flatMap(({ options, driver }) => {
+    if (!options || !driver) return [];
+    const prefix = options.useGlobalPrefix ? config.getGlobalPrefix() : '';
+    return `/${prefix}/${options.path ?? 'graphql'}`.replace(/\/+/g, '/').replace(/(?<=.)\/$/, '');
+  });
+  if (paths.length === 0) return [];
+  return providerMethods(modules).flatMap((method): NestHandler[] => {
+    const name = rootFieldOf(method);
+    if (name === undefined) return [];
+    const kind = name.startsWith('Subscription.') ? 'subscription' : 'field';
+    return [{ kind, method: 'POST', paths, name, ...method }];
+  });
+}
+
+/** Lets `change` replace the options with which each GraphQL driver starts, when its schema has been built. */
+export function onGraphqlStart(
+  modules: ModulesContainer,
+  reliances: Reliances,
+  change: (options: DriverOptions) => DriverOptions,
+): void {
+  for (const { name, options, driver } of candidatesIn(modules)) {
+    // An app may have a module of that name, or a provider with that token, of its own.
+    if (!driver && !(options && name === 'GraphQLModule')) continue;
+    rely(options, { on: GRAPHQL, that: "GraphQLModule provides its options as 'GqlModuleOptions'" });
+    rely(driver, { on: GRAPHQL, that: 'GraphQLModule has its driver as graphQlAdapter' });
+    const started = reliances.expectCall({ on: GRAPHQL, that: "GraphQLModule calls its driver's start()" });
+    const start = driver.start?.bind(driver);
+    // What Apollo's driver takes `installSubscriptionHandlers` to mean. Only the one for Nest 12 has this method.
+    const transport = 'getSubscriptionConfig' in driver ? 'graphql-ws' : 'subscriptions-transport-ws';
+    driver.start = (given) => {
+      started();
+      const isImplied = given.installSubscriptionHandlers && !given.subscriptions;
+      return start(change(isImplied ? { ...given, subscriptions: { [transport]: {} } } : given));
+    };
+  }
+}
+
+/** Checks, as a resolver's guards run, that `route` is the root field which it serves, or that it serves none. */
+export function checkResolver(
+  context: ExecutionContext,
+  route: Route | undefined,
+  reliances: Reliances,
+): void {
+  const info = context.getArgByIndex<Info | undefined>(3);
+  // Federation resolves references under a root field of its own.
+  if (info?.path === undefined || info.path.prev !== undefined || info.fieldName === '_entities') return;
+  if (route === undefined) {
+    const isFieldResolver = readMetadata('graphql:resolve_property', context.getHandler());
+    reliances.check(false, {
+      on: GRAPHQL,
+      that: `the resolver of the root field '${info.fieldName}' has the metadata of @Query, @Mutation or @Subscription`,
+      lesserLoss: isFieldResolver ? 'It has that of @ResolveField, which is never limited' : undefined,
+    });
+  } else if (route.exemption === undefined && !route.name.endsWith(`.${info.fieldName}`)) {
+    // The schema is searched by that name for the function that shows when the field ends.
+    reliances.check(false, {
+      on: GRAPHQL,
+      that: `the metadata of the resolver ${route.name} has the name of its field in the schema`,
+      lesserLoss: needsEnd(route) ? undefined : 'maxGraphqlFields does not count that field',
+    });
+  }
+}

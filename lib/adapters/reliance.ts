@@ -1,0 +1,63 @@
+import { messageOf, type Notices } from '../core/log.js';
+import { withVersion } from './versions.js';
+
+/** Something that the limiter needs of another package, and that the package does not promise. */
+export interface Reliance {
+  /** The package. */
+  readonly on: string;
+  /** What is needed, to follow "expects that". */
+  readonly that: string;
+  /** What happens without it, if every limit still holds. A reliance with none stops the start or the request. */
+  readonly lesserLoss?: string;
+}
+
+const describe = ({ on, that, lesserLoss }: Reliance): string =>
+  `The rate limiter expects that ${that}, and with ${withVersion(on)} that is not so. ` +
+  `${lesserLoss ?? 'Limits would be lost'}. ` +
+  `Update nestjs-scoped-rate-limit, or go back to the version of ${on} that worked.`;
+
+export const broken = (reliance: Reliance, cause?: unknown): Error =>
+  cause === undefined
+    ? new Error(describe(reliance))
+    : new Error(`${describe(reliance)} (${messageOf(cause)})`, { cause });
+
+/** Throws unless a reliance holds. */
+export function rely(holds: unknown, reliance: Reliance): asserts holds {
+  if (!holds) throw broken(reliance);
+}
+
+/** Tries a reliance out. It is broken if `probe` returns false or throws. */
+export function tryOut(reliance: Reliance, probe: () => boolean): void {
+  let holds: boolean;
+  try {
+    holds = probe();
+  } catch (error) {
+    throw broken(reliance, error);
+  }
+  rely(holds, reliance);
+}
+
+/** The checks that belong to one app: those that write to its log, and those that wait for the end of its start. */
+export class Reliances {
+  private readonly awaited = new Set<{ readonly reliance: Reliance }>();
+
+  constructor(private readonly notices: Notices) {}
+
+  /** Throws unless the reliance holds, or, for a lesser loss, logs one error. */
+  check(holds: unknown, reliance: Reliance): void {
+    if (reliance.lesserLoss === undefined) rely(holds, reliance);
+    else if (!holds) this.notices.error(describe(reliance));
+  }
+
+  /** For a call that a package is to make while the app starts. Returns the function that says it has. */
+  expectCall(reliance: Reliance): () => void {
+    const call = { reliance };
+    this.awaited.add(call);
+    return () => this.awaited.delete(call);
+  }
+
+  /** Call it when the app has started. */
+  checkCalls(): void {
+    for (const { reliance } of this.awaited) this.check(false, reliance);
+  }
+}

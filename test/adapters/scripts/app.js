@@ -1,0 +1,171 @@
+// Starts an app on the built package, calls it three times with a limit of two, and prints what happened.
+import 'reflect-metadata';
+import { once } from 'node:events';
+import { setImmediate } from 'node:timers/promises';
+import { Catch, Controller, Get, Module, UseFilters, UseGuards } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { RateLimit, RateLimitException, RateLimitModule } from 'nestjs-scoped-rate-limit';
+
+const {
+  adapter = 'express',
+  calls = 'route',
+  driver,
+  slots,
+  inTest,
+  path = 'open',
+} = JSON.parse(process.argv[2]);
+
+function decorate(type, name, ...decorators) {
+  Reflect.decorate(decorators, type.prototype, name, Object.getOwnPropertyDescriptor(type.prototype, name));
+}
+
+class Teapot {
+  catch(_exception, host) {
+    host.switchToHttp().getResponse().status(418).send();
+  }
+}
+Catch(RateLimitException)(Teapot);
+
+class Api {
+  open() {}
+  filtered() {}
+}
+const auth = {
+  canActivate: (context) => Boolean((context.switchToHttp().getRequest().user = { id: 'ann' })),
+};
+decorate(Api, 'open', Get('open'), UseGuards(auth));
+decorate(Api, 'filtered', Get('filtered'), UseFilters(Teapot));
+Controller()(Api);
+
+const policies = {
+  ip: { by: 'ip', limit: 2 },
+  ...(slots && { slots: { by: 'ip', limit: 9, concurrent: true } }),
+};
+const metadata = { imports: [RateLimitModule.forRoot({ policies })], controllers: [Api], providers: [] };
+
+if (driver) {
+  const { GraphQLModule, Query, Resolver } = await import('@nestjs/graphql');
+  const { ApolloDriver, MercuriusDriver } = await import(`@nestjs/${driver}`);
+  class Fields {
+    greet() {
+      return 'hello';
+    }
+  }
+  decorate(
+    Fields,
+    'greet',
+    Query(() => String, { name: 'hello' }),
+  );
+  Resolver()(Fields);
+  const own = ApolloDriver
+    ? {
+        driver: ApolloDriver,
+        subscriptions: { [calls === 'legacy' ? 'subscriptions-transport-ws' : 'graphql-ws']: true },
+      }
+    : { driver: MercuriusDriver, subscription: true };
+  metadata.imports.push(GraphQLModule.forRoot({ autoSchemaFile: true, ...own }));
+  metadata.providers.push(Fields);
+}
+
+if (calls === 'message') {
+  const { SubscribeMessage, WebSocketGateway } = await import('@nestjs/websockets');
+  class Chat {
+    say() {
+      return { event: 'said' };
+    }
+  }
+  decorate(Chat, 'say', SubscribeMessage('say'), RateLimit(2), ...(slots ? [RateLimit('slots')] : []));
+  WebSocketGateway()(Chat);
+  metadata.providers.push(Chat);
+}
+
+class App {
+  configure() {}
+}
+Module(metadata)(App);
+
+const errors = [];
+const logger = { log() {}, warn() {}, error: (error) => errors.push(error?.message ?? error) };
+let middlewareCalls = 0;
+
+async function start() {
+  const platform = await import(`@nestjs/platform-${adapter}`);
+  const Adapter = platform[`${adapter[0].toUpperCase()}${adapter.slice(1)}Adapter`];
+  const server = new Adapter(adapter === 'node' ? { trustProxy: true } : undefined);
+  const { Test } = inTest ? await import('@nestjs/testing') : {};
+  const app = inTest
+    ? (await Test.createTestingModule({ imports: [App] }).compile()).createNestApplication(server, { logger })
+    : await NestFactory.create(App, server, { logger, abortOnError: false });
+  app.enableCors();
+  app.use((_request, _response, next) => {
+    middlewareCalls++;
+    next();
+  });
+  if (calls === 'message') app.useWebSocketAdapter(new (await import('@nestjs/platform-ws')).WsAdapter(app));
+  await app.listen(0, '127.0.0.1');
+  return `127.0.0.1:${app.getHttpServer().address().port}`;
+}
+
+/** Sends each message in turn on a new connection, and returns the last answer, or the reason why it closed. */
+async function exchange(url, protocol, ...messages) {
+  const { WebSocket } = await import('ws');
+  const socket = new WebSocket(url, protocol);
+  const closed = once(socket, 'close').then(([, reason]) => [JSON.stringify({ closed: `${reason}` })]);
+  await once(socket, 'open');
+  let answer;
+  for (const message of messages) {
+    socket.send(JSON.stringify(message));
+    [answer] = await Promise.race([once(socket, 'message'), closed]);
+  }
+  return JSON.parse(answer);
+}
+
+const query = '{ hello }';
+const headers = {
+  origin: 'https://app.example',
+  'x-forwarded-for': '192.0.2.1',
+  'content-type': 'application/json',
+};
+const resultOf = ({ data, errors }) => data?.hello ?? errors[0].extensions?.code ?? 'error';
+
+async function overSocket(host, protocol, type) {
+  const messages = [{ type: 'connection_init' }, { type, id: '1', payload: { query } }];
+  const answer = await exchange(`ws://${host}/graphql`, protocol, ...messages);
+  if (answer.type === 'error' && answer.payload.message) errors.push(answer.payload.message);
+  return answer.payload?.data?.hello ?? answer.payload?.[0]?.extensions?.code ?? 'error';
+}
+
+const callers = {
+  route: async (host) => (await fetch(`http://${host}/${path}`, { headers })).status,
+  async field(host) {
+    const response = await fetch(`http://${host}/graphql`, {
+      method: 'POST',
+      headers,
+      body: JSON.stringify({ query }),
+    });
+    return response.status === 429 ? 429 : resultOf(await response.json());
+  },
+  document: (host) => overSocket(host, 'graphql-transport-ws', 'subscribe'),
+  legacy: (host) => overSocket(host, 'graphql-ws', 'start'),
+  async message(host) {
+    const { event, data } = await exchange(`ws://${host}`, undefined, { event: 'say' });
+    return data?.code ?? event;
+  },
+};
+
+// graphql-ws reports to the console.
+console.error = (...parts) => errors.push(parts.map((part) => part?.message ?? part).join(' '));
+
+const outcome = {};
+const host = await start().catch((error) => {
+  outcome.stopped = error.message;
+});
+if (host) {
+  const answers = [];
+  for (let call = 0; call < 3; call++) {
+    answers.push(await callers[calls](host));
+    await setImmediate();
+  }
+  Object.assign(outcome, { answers, errors, middlewareCalls });
+}
+process.stdout.write(`${JSON.stringify(outcome)}\n`, () => process.exit());
