@@ -111,8 +111,7 @@ export class Decide implements Operation {
 
   receive(reply: Reply, at: number, stamp: number): number {
     const numbers = reply as readonly number[];
-    const outcomes: Outcome[] = [];
-    for (const hit of this.hits) {
+    const outcomes = this.hits.map((hit): Outcome => {
       const meter = this.meters.of(hit);
       const hasVerdict = typeof reply[at] !== 'number';
       const verdict = hasVerdict ? (String(reply[at++]) as Outcome['verdict']) : 'admitted';
@@ -124,8 +123,8 @@ export class Decide implements Operation {
       const marks = date !== 0 && meter.markCount ? numbers.slice(at, at + meter.markCount) : NO_MARKS;
       at += marks.length;
       const receipt = this.intent === 'spend' ? meter.receiptOf(hit, date, stamp, marks) : undefined;
-      outcomes.push({ verdict, limit, remaining, retryAfterMs, resetMs, receipt });
-    }
+      return { verdict, limit, remaining, retryAfterMs, resetMs, receipt };
+    });
     this.resolve(outcomes);
     return at;
   }
