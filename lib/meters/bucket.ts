@@ -52,7 +52,7 @@ export interface Bucket {
 
   /** Drops what has expired under any limit. */
   prune(nowMs: number): void;
-  /** Gives up detail to free `extraBytes`. */
+  /** Gives up detail to free `extraBytes`. A bucket that the store drops or does not keep must do so. */
   collapse?(): void;
 }
 

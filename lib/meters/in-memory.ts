@@ -4,14 +4,15 @@ import type { Hit, Meter } from './hit.js';
 import type { MeterName } from './meter.js';
 import { meterOf } from './meters.js';
 import { QuotaBucket } from './quota/memory.js';
+import type { Slab } from './slab.js';
 import { TokenBucket } from './token-bucket/memory.js';
 import { LogBucket } from './window/memory.js';
 
-/** `epochMs` is the Unix time from which the store's own time counts. */
-type NewBucket = (key: string, hit: Hit, epochMs: number) => Bucket;
+/** `epochMs` is the Unix time from which the store's own time counts, and `slab` is where it keeps bytes. */
+type NewBucket = (key: string, hit: Hit, epochMs: number, slab: Slab) => Bucket;
 
 const BUCKETS: Record<MeterName, NewBucket> = {
-  window: (key, { budget }) => new LogBucket(budget, key),
+  window: (key, { budget }, _epochMs, slab) => new LogBucket(budget, key, slab),
   quota: (key, { budget, period }, epochMs) => new QuotaBucket(budget, key, period!, period!.endMs - epochMs),
   bucket: (key, { budget }) => new TokenBucket(budget, key),
   concurrency: (key, { budget }) => new SlotsBucket(budget, key),
@@ -21,5 +22,5 @@ const BUCKETS: Record<MeterName, NewBucket> = {
 export const METERS_IN_MEMORY = Object.keys(BUCKETS).filter((name) => name !== 'window') as Meter[];
 
 /** An empty bucket of the hit's meter. */
-export const newBucket: NewBucket = (key, hit, epochMs) =>
-  BUCKETS[meterOf(hit.budget).name](key, hit, epochMs);
+export const newBucket: NewBucket = (key, hit, epochMs, slab) =>
+  BUCKETS[meterOf(hit.budget).name](key, hit, epochMs, slab);

@@ -2,9 +2,9 @@ import { reportedUse, type Bucket, type BucketReceipt, type TimedHit } from '../
 import { sizeOf, UNLIMITED, type Budget, type Outcome } from '../hit.js';
 
 /** Two thousand years. No wait is longer, so that every date stays an exact number. */
-export const LONGEST_WAIT_MS = 2 ** 46;
+const LONGEST_WAIT_MS = 2 ** 46;
 /** The running totals start again from 0 here. Only their differences matter. */
-export const TOTALS_WRAP = 2 ** 52;
+const TOTALS_WRAP = 2 ** 52;
 
 const plus = (total: number, units: number): number => (total + (units % TOTALS_WRAP)) % TOTALS_WRAP;
 const since = (total: number, then: number): number => (total - then + TOTALS_WRAP) % TOTALS_WRAP;

@@ -1,5 +1,6 @@
 import type { Bucket, BucketReceipt, TimedHit } from '../bucket.js';
 import type { Budget, Outcome } from '../hit.js';
+import type { Slab } from '../slab.js';
 import { hitDate, SlidingLog } from './sliding-log.js';
 
 interface LogReceipt extends BucketReceipt {
@@ -15,8 +16,9 @@ export class LogBucket extends SlidingLog implements Bucket {
   constructor(
     readonly budget: Budget,
     public key: string,
+    slab: Slab,
   ) {
-    super();
+    super(slab);
   }
 
   advance({ hit, limit, nowMs }: TimedHit): number {

@@ -1,7 +1,7 @@
 import { PackedEntries, type LogEntry } from './packed-entries.js';
 
 /** Up to this limit every hit keeps its own millisecond. Above it, the window is cut into this many slots. */
-export const EXACT_UP_TO = 1000;
+const EXACT_UP_TO = 1000;
 
 /** The date that a hit gets: the present, or the end of the present slot when the limit is too high for that. */
 export function hitDate(nowMs: number, limit: number, windowMs: number): number {

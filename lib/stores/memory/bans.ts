@@ -53,7 +53,7 @@ export class Bans {
   private logOf({ hit, nowMs }: Ruling): LogBucket {
     let log = this.find(hit);
     if (log === undefined) {
-      log = new LogBucket(hit.budget, keyOf(hit));
+      log = new LogBucket(hit.budget, keyOf(hit), this.contents.slab);
       this.contents.insert(log, nowMs);
     }
     return log;

@@ -2,6 +2,7 @@ import { INDEX_BYTES_PER_ROW } from './hash-index.js';
 import type { Bucket } from '../../meters/bucket.js';
 import type { Budget, Hit, Period, Stage } from '../../meters/hit.js';
 import { meterOf } from '../../meters/meters.js';
+import { Slab } from '../../meters/slab.js';
 import { bucketKey } from '../bucket-names.js';
 import type { Caps } from './caps.js';
 import { Table, type Entry } from './table.js';
@@ -19,7 +20,7 @@ interface ContentsHost {
 }
 
 // The most that each takes in 64-bit V8 with its row in a table, besides the characters of its key.
-const BUCKET_BYTES = 216 + INDEX_BYTES_PER_ROW;
+const BUCKET_BYTES = 232 + INDEX_BYTES_PER_ROW;
 const OVERRIDE_BYTES = 104 + INDEX_BYTES_PER_ROW;
 
 /** The share that authenticated subjects cannot take from the others, nor lasting counts or overrides from the rest. */
@@ -31,6 +32,12 @@ const OVERRIDE_REACH = 256;
 const keyBytes = ({ key }: Entry): number => 2 * key.length;
 const bucketBytes = (bucket: Bucket): number => BUCKET_BYTES + keyBytes(bucket) + bucket.countedBytes;
 const overrideBytes = (override: KeptOverride): number => OVERRIDE_BYTES + keyBytes(override);
+
+/** Frees what a bucket that is in no table has in the slab. A decision under way may still spend from it. */
+function discard(bucket: Bucket): void {
+  bucket.collapse?.();
+  bucket.countedBytes = bucket.extraBytes;
+}
 
 /** The buckets of one stage. Lasting ones are apart: a lost one costs a whole period, so they are the last to go. */
 class StageTables {
@@ -53,6 +60,8 @@ class StageTables {
 
 /** Keeps buckets and overrides within the caps, and decides which go when they are idle or there is no room. */
 export class Contents {
+  /** Where buckets keep their `extraBytes`. */
+  slab!: Slab;
   private beforeAuth!: StageTables;
   private afterAuth!: StageTables;
   private overrides!: Table<KeptOverride>;
@@ -69,7 +78,7 @@ export class Contents {
   }
 
   get bytes(): number {
-    return this.beforeAuth.bytes + this.afterAuth.bytes + this.overrides.bytes;
+    return this.beforeAuth.bytes + this.afterAuth.bytes + this.overrides.bytes + this.slab.spareBytes;
   }
 
   find(budget: Budget, key: string, period?: Period): Bucket | undefined {
@@ -88,7 +97,10 @@ export class Contents {
     if (hasPlace && this.makeRoom(bucketBytes(bucket), budget.stage, nowMs)) {
       this.tableOf(budget).add(bucket);
       this.host.added();
-    } else this.host.evicted(budget);
+    } else {
+      discard(bucket);
+      this.host.evicted(budget);
+    }
   }
 
   /** Counts a bucket's bytes again after a change. One that has no room to grow gives up its older dates. */
@@ -97,7 +109,7 @@ export class Contents {
     const { budget } = bucket;
     const table = this.tableOf(budget);
     // Making room for one hit of a stage may have evicted the bucket of the next.
-    if (!table.has(bucket)) return;
+    if (!table.has(bucket)) return discard(bucket);
     if (!this.makeRoom(bucket.extraBytes - bucket.countedBytes, budget.stage, nowMs, bucket)) {
       bucket.collapse?.();
       this.host.evicted(budget);
@@ -107,7 +119,9 @@ export class Contents {
   }
 
   remove(bucket: Bucket | undefined): void {
-    if (bucket !== undefined) this.tableOf(bucket.budget).remove(bucket);
+    if (bucket === undefined) return;
+    this.tableOf(bucket.budget).remove(bucket);
+    discard(bucket);
   }
 
   /** The subject's override, or else the hit's own limit. */
@@ -145,6 +159,7 @@ export class Contents {
   sweep(count: number, nowMs: number): number {
     const isIdle = (bucket: Bucket): boolean => {
       bucket.prune(nowMs);
+      // An empty bucket has nothing in the slab.
       return bucket.used === 0 && bucket.pinnedUntil <= nowMs && bucket.openUntil <= nowMs;
     };
     let freed = this.overrides.sweep(count, ({ until }) => until <= nowMs);
@@ -155,6 +170,7 @@ export class Contents {
 
   clear(): void {
     const { maxKeys } = this.caps;
+    this.slab = new Slab();
     this.beforeAuth = new StageTables(maxKeys);
     this.afterAuth = new StageTables(maxKeys);
     this.overrides = new Table(maxKeys, overrideBytes);

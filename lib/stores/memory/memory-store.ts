@@ -157,7 +157,7 @@ export class MemoryStore implements Store {
   /** Reaches a hit's verdict, and spends nothing. */
   private rule(hit: Hit, nowMs: number): Ruling {
     const found = this.contents.bucketOf(hit);
-    const bucket = found ?? newBucket(bucketKey(hit), hit, this.epochMs);
+    const bucket = found ?? newBucket(bucketKey(hit), hit, this.epochMs, this.contents.slab);
     const limit = this.contents.limitOf(hit, nowMs);
     const size = bucket.advance({ hit, limit, nowMs });
     const banLeftMs = this.bans.leftMs(hit, nowMs);

@@ -1,1 +1,0 @@
-export { EXACT_UP_TO } from '../../meters/window/sliding-log.js';

@@ -1,1 +1,0 @@
-export { SLOT_WAIT_MS } from '../../meters/concurrency/rules.js';
