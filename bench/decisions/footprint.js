@@ -34,6 +34,26 @@ async function bytesPerBucket(redis, contender, store, { count, hits, limit }) {
   return `${fixed(bytes)} (${fixed(((await redis.usedBytes()) - before) / count)})`;
 }
 
+/** Each takes a memory store with the default caps past one of them. */
+const FILLINGS = {
+  '1,000,000 with 1 hit each': { count: 1_000_000, hits: 1 },
+  '250,000 with 80 hits each': { count: 250_000, hits: 80 },
+};
+
+export async function atTheCap() {
+  const rows = [];
+  for (const [name, filling] of Object.entries(FILLINGS)) {
+    const worker = startWorker(new URL('cap-worker.js', import.meta.url));
+    const { keptBytes, residentBytes } = await worker.call('overfill', filling).finally(worker.stop);
+    rows.push({
+      'Addresses sent to a default memory store': name,
+      'Kept, MB': fixed(keptBytes / 1e6),
+      'Growth of the resident size at its peak, MB': fixed(residentBytes / 1e6),
+    });
+  }
+  return table(rows);
+}
+
 export async function bytes(redis) {
   const rows = [];
   for (const [contender, store] of CONTENDERS) {
@@ -56,7 +76,7 @@ export async function bytes(redis) {
     pauses.push(longestMs);
   }
   const pause = `While a million idle keys are freed, the longest pause is ${spread(pauses, 1)} ms.`;
-  return { text: `${table(rows)}\n\n${pause}` };
+  return { text: `${table(rows)}\n\n${pause}\n\n${await atTheCap()}` };
 }
 
 export async function edge(redis) {
