@@ -79,5 +79,3 @@ export class Signals {
     if (verdict === 'newly-banned') send(shadow ? 'would-ban' : 'banned');
   }
 }
-
-export { messageOf, type Log } from '../core/log.js';

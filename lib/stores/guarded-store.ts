@@ -1,4 +1,5 @@
-import type { Log, Signals } from '../limiter/events.js';
+import type { Log } from '../core/log.js';
+import type { Signals } from '../limiter/events.js';
 import type { GuardedStore, StoreFactory, StoreHost } from '../limiter/store.js';
 import { FailoverStore } from './failover/failover-store.js';
 import { MemoryStore } from './memory/memory-store.js';
@@ -13,6 +14,7 @@ export function createGuardedStore(
   const store = factory({
     clock: host.clock,
     evicted: (budget) => host.evicted(budget),
+    logError: (message) => log.error(message),
     countsAtRisk: (cause) => signals.events.send({ type: 'counts-at-risk', cause }),
   });
   return store instanceof MemoryStore ? store : new FailoverStore(store, host, signals, log);

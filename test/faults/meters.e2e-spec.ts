@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { describe, expect, test } from '@jest/globals';
 import { redisStore, StoreUnavailableError } from 'nestjs-scoped-rate-limit';
-import { MAX_DEBTS, QuotaBacklog } from '../../lib/stores/failover/quota-backlog.js';
+import { MAX_SHORTFALLS, UsageBacklog } from '../../lib/stores/failover/usage-backlog.js';
 import { repeat, until } from '../support/http.js';
 import { useRedis } from '../support/redis.js';
 import { hitOf, openGuarded } from '../stores/support.js';
@@ -170,17 +170,17 @@ describe('a quota', () => {
 
   test('waits in a backlog that is bounded, says so once, and keeps room for authenticated subjects', () => {
     const causes = [];
-    const backlog = new QuotaBacklog({
+    const backlog = new UsageBacklog({
       shardOf: () => '',
       whenWorking() {},
       overflowed: (it) => causes.push(it),
     });
     const sizes = ['before-auth', 'after-auth'].map((stage) => {
       const hit = quota(1, { id: stage, stage });
-      for (let n = 0; n < MAX_DEBTS / 2 + 9; n++) backlog.record({ ...hit, subject: `${n}` }, 1);
+      for (let n = 0; n < MAX_SHORTFALLS / 2 + 9; n++) backlog.record({ ...hit, subject: `${n}` }, 1);
       return backlog.size;
     });
-    expect([sizes, causes.length]).toEqual([[MAX_DEBTS / 2, MAX_DEBTS], 1]);
+    expect([sizes, causes.length]).toEqual([[MAX_SHORTFALLS / 2, MAX_SHORTFALLS], 1]);
   });
 
   test('that was refused is asked for again once this process has given units back', async () => {

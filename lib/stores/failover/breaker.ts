@@ -1,5 +1,5 @@
 import { inBackground } from '../../core/background.js';
-import { messageOf } from '../../limiter/events.js';
+import { messageOf } from '../../core/log.js';
 
 const PROBE_INTERVAL_MS = 200;
 /** A store that gives no timely answer for this long is down rather than slow. */

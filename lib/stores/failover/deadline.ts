@@ -1,6 +1,7 @@
 import { inBackground } from '../../core/background.js';
+import { messageOf } from '../../core/log.js';
 import { attempt } from '../../core/maybe-promise.js';
-import { messageOf, type Channel } from '../../limiter/events.js';
+import type { Channel } from '../../limiter/events.js';
 import { StoreUnavailableError, type MaybePromise } from '../../limiter/store.js';
 
 const TICKS_PER_DEADLINE = 10;

@@ -1,5 +1,6 @@
 import { inBackground } from '../../core/background.js';
-import { messageOf, type Log, type Signals } from '../../limiter/events.js';
+import { messageOf, type Log } from '../../core/log.js';
+import type { Signals } from '../../limiter/events.js';
 import {
   DEFAULT_TIMEOUT_MS,
   NOBODY,

@@ -1,4 +1,5 @@
-import { messageOf, type Log, type Signals } from '../../limiter/events.js';
+import { messageOf, type Log } from '../../core/log.js';
+import type { Signals } from '../../limiter/events.js';
 import { Breaker } from './breaker.js';
 
 /** How long a store must work before an outage ends. Each outage that soon follows another takes the next. */

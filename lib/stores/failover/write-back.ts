@@ -1,4 +1,5 @@
-import type { Log, Signals } from '../../limiter/events.js';
+import type { Log } from '../../core/log.js';
+import type { Signals } from '../../limiter/events.js';
 import { passes, type MaybePromise, type Store } from '../../limiter/store.js';
 import type { Hit, Outcome } from '../../meters/hit.js';
 import { meterOf } from '../../meters/meters.js';

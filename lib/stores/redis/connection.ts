@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Cluster, Redis } from 'ioredis';
 import { nodeErrorOf, primaryOf, refreshSlots, socketOf } from '../../adapters/ioredis/internals.js';
-import { messageOf } from '../../limiter/events.js';
+import { messageOf } from '../../core/log.js';
 import { RETRY_MS, type Clients } from './clients.js';
 import type { Keys } from './keys.js';
 import { Opening } from './opening.js';

@@ -1,1 +1,0 @@
-export { MAX_SHORTFALLS as MAX_DEBTS, UsageBacklog as QuotaBacklog } from './usage-backlog.js';
