@@ -1,4 +1,5 @@
 import type { Notices } from '../core/log.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import { toDecision, type Decision } from './decision.js';
 import type { Signals } from './events.js';
 import type { GuardedStore, PolicyHit } from './store.js';
@@ -10,6 +11,8 @@ export interface Limiter {
   readonly switches: Switches;
   readonly signals: Signals;
   readonly notices: Notices;
+  /** Whatever decides by `switches` awaits this first. It is undefined unless they are too old, and never rejects. */
+  whenSwitchesAreCurrent(): MaybePromise<void>;
 }
 
 /** What each hit's policy would decide if enforced, spending nothing. One that an outage lets pass decides nothing. */

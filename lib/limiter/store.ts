@@ -73,7 +73,7 @@ export interface Store {
   reset(hit: Hit): MaybePromise<void>;
   /** Sets the subject's override, or clears it when given undefined. */
   override(budget: Budget, subject: string, override: Override | undefined): MaybePromise<void>;
-  /** The switches that hold for every process on the store, by name. Each process reads them once a second. */
+  /** The switches that hold for every process on the store, by name. A process with traffic reads them once a second. */
   readSwitches?(): MaybePromise<Record<string, string>>;
   /** Sets one of them until it is set again, or removes it when given undefined. */
   writeSwitch?(name: string, value: string | undefined): MaybePromise<void>;
@@ -91,6 +91,7 @@ export interface StoreHost {
   countsAtRisk?(cause: string): void;
   /** Writes an error to the app's log. */
   logError?(message: string): void;
+  logWarning?(message: string): void;
 }
 
 /** Describes a store. Each app calls it once, and it opens no connection. */

@@ -9,6 +9,7 @@ import { Subjects } from '../caller/subjects.js';
 import { Capacity } from '../capacity/capacity.js';
 import { Clock } from '../core/clock.js';
 import { Notices, type Log } from '../core/log.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import { RateLimitConfigError } from '../core/validation.js';
 import { FieldCap } from '../graphql/field-cap.js';
 import { GraphqlFields } from '../graphql/fields.js';
@@ -75,8 +76,10 @@ export class Engine {
     const switches = new Switches(settings.enforcement, clock);
     const host = { clock, evicted: (budget: Budget) => this.evicted(budget) };
     const store = (this.store = createGuardedStore(settings.store, host, signals, log));
-    const limiter = (this.limiter = { store, switches, signals, notices });
-    this.sharedSwitches = new SharedSwitches(switches, store instanceof MemoryStore ? undefined : store, log);
+    const sharedStore = store instanceof MemoryStore ? undefined : store;
+    this.sharedSwitches = new SharedSwitches(switches, sharedStore, clock, log);
+    const whenSwitchesAreCurrent = (): MaybePromise<void> => this.sharedSwitches.whenCurrent();
+    const limiter = (this.limiter = { store, switches, signals, notices, whenSwitchesAreCurrent });
 
     const subjects = new Subjects(settings, notices);
     const hits = new Hits(limiter, subjects, clock);
@@ -143,7 +146,7 @@ export class Engine {
       );
     }
     await this.store.open?.();
-    await this.sharedSwitches.follow();
+    await this.sharedSwitches.whenCurrent();
   }
 
   async close(): Promise<void> {

@@ -101,7 +101,13 @@ export class Call implements Asker, Work {
     }
     this.phase = after;
     this.stop = stop;
-    const result = this.decide(stop, before);
+    const isLimited = this.isLimitedAt(stop);
+    // A health check that is exempt neither waits for the store nor has it asked.
+    const reading = isLimited ? this.parts.limiter.whenSwitchesAreCurrent() : undefined;
+    const result =
+      reading instanceof Promise
+        ? reading.then(() => this.decide(stop, before, isLimited))
+        : this.decide(stop, before, isLimited);
     if (result instanceof Promise) {
       const done = (): undefined => (this.pending = undefined);
       this.pending = result.then(done, done);
@@ -114,8 +120,7 @@ export class Call implements Asker, Work {
     return this.reach({ point, route: this.stop!.route, params: this.request.params });
   }
 
-  private decide(stop: Stop, before: Phase): MaybeRefusal {
-    const isLimited = this.isLimitedAt(stop);
+  private decide(stop: Stop, before: Phase, isLimited: boolean): MaybeRefusal {
     const outage = isLimited ? this.enter(stop) : undefined;
     if (outage !== undefined) return this.shed(outage, stop);
     if (!isLimited && isProvisional(before)) this.seat?.free();

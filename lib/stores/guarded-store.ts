@@ -15,6 +15,7 @@ export function createGuardedStore(
     clock: host.clock,
     evicted: (budget) => host.evicted(budget),
     logError: (message) => log.error(message),
+    logWarning: (message) => log.warn(message),
     countsAtRisk: (cause) => signals.events.send({ type: 'counts-at-risk', cause }),
   });
   return store instanceof MemoryStore ? store : new FailoverStore(store, host, signals, log);
