@@ -16,6 +16,8 @@ const NODE_OPTIONS = {
   readOnly: false,
   commandTimeout: undefined,
   socketTimeout: undefined,
+  // No command keeps an idle connection open, and a NAT may drop one in silence.
+  keepAlive: 30_000,
   disconnectTimeout: RETRY_MS,
   maxLoadingRetryTime: RETRY_MS,
   // The address may by now belong to the primary that took over.
@@ -25,7 +27,14 @@ const NODE_OPTIONS = {
 /** Some proxies hang up on HELLO, CLIENT or INFO, and the self-test tells more than those would. */
 const NO_GREETING = { protocol: 2, disableClientInfo: true, enableReadyCheck: false } as RedisOptions;
 
-const clusterOptions = (node: RedisOptions | undefined, patienceMs: number): ClusterOptions => ({
+/** Asked whenever a client has lost its connection. With null, the client waits to be told to connect. */
+type RetryDelay = () => number | null;
+
+const clusterOptions = (
+  node: RedisOptions | undefined,
+  patienceMs: number,
+  retryDelayMs: RetryDelay,
+): ClusterOptions => ({
   lazyConnect: true,
   enableAutoPipelining: false,
   // Commands wait here only while a node is first being connected; `Connection` sends none during an outage.
@@ -38,7 +47,9 @@ const clusterOptions = (node: RedisOptions | undefined, patienceMs: number): Clu
   maxRedirections: Math.ceil(patienceMs / SLOT_MOVING_RETRY_MS),
   // Asking for the slots takes a new connection, and so three round trips.
   slotsRefreshTimeout: 0.8 * patienceMs,
-  clusterRetryStrategy: () => RETRY_MS,
+  // The slots are asked for when a call fails or is redirected, so an idle client sends nothing.
+  slotsRefreshInterval: undefined,
+  clusterRetryStrategy: retryDelayMs,
   redisOptions: { ...node, ...NODE_OPTIONS, connectTimeout: patienceMs, lazyConnect: true },
 });
 
@@ -76,27 +87,27 @@ export class Clients {
     );
   }
 
-  /** A client of the kind that the app described. `retryDelayMs` is asked whenever one server's connection closes. */
-  create(retryDelayMs: () => number): Redis | Cluster {
+  /** A client of the kind that the app described. */
+  create(retryDelayMs: RetryDelay): Redis | Cluster {
     const client = this.duplicate(retryDelayMs);
     return client.isCluster ? this.prepareCluster(client as Cluster) : this.prepareNode(client as Redis);
   }
 
   /** A client for the Cluster of which the app's one server has turned out to be a node. */
-  createCluster(): Cluster {
+  createCluster(retryDelayMs: RetryDelay): Cluster {
     const { host, port, ...node } = (this.model as Redis).options;
     const cluster = new Cluster([{ host, port }], {
-      ...clusterOptions(node, this.patienceMs),
+      ...clusterOptions(node, this.patienceMs, retryDelayMs),
       // A certificate is for the host's name, not for its address.
       dnsLookup: (hostname, found) => found(null, hostname),
     });
     return this.prepareCluster(cluster);
   }
 
-  private duplicate(retryDelayMs: () => number): Redis | Cluster {
+  private duplicate(retryDelayMs: RetryDelay): Redis | Cluster {
     const { model, patienceMs } = this;
     if (model.isCluster)
-      return (model as Cluster).duplicate([], clusterOptions(this.appOptions(), patienceMs));
+      return (model as Cluster).duplicate([], clusterOptions(this.appOptions(), patienceMs, retryDelayMs));
     // Given to the constructor, these options would yield to those in a URL's query.
     return (model as Redis).duplicate({
       ...NODE_OPTIONS,

@@ -1,6 +1,8 @@
 import type { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Cluster, Redis } from 'ioredis';
 import { nodeErrorOf, primaryOf, refreshSlots, socketOf } from '../../adapters/ioredis/internals.js';
+import { inBackground } from '../../core/background.js';
 import { messageOf } from '../../core/log.js';
 import { RETRY_MS, type Clients } from './clients.js';
 import type { Keys } from './keys.js';
@@ -12,6 +14,7 @@ import { ServerClock } from './server-clock.js';
 import { Silences } from './silences.js';
 
 const WATCH_MS = 200;
+const SWITCH_POLL_MS = 5;
 /** Opening waits for this long, or for two deadlines, for a server that is slow but not silent. */
 const OPENING_MS = 2500;
 /** So many subjects are enough to find one on each shard of any Cluster. */
@@ -58,8 +61,7 @@ export class Connection {
     const { patienceMs } = clients;
     this.opening = new Opening(WATCH_MS, Math.max(OPENING_MS, patienceMs));
     this.silences = new Silences(Math.ceil(patienceMs / WATCH_MS));
-    // A server that only closed an idle connection is there at once.
-    this.adopt(this.clients.create(() => (this.isProven ? 0 : RETRY_MS)));
+    this.adopt(this.clients.create(() => this.retryDelayMs()));
     this.watchdog = setInterval(() => this.watch(), WATCH_MS).unref();
   }
 
@@ -68,9 +70,21 @@ export class Connection {
     return this.opening.ended;
   }
 
-  /** Whether a good connection is being replaced, as after an idle timeout or a Sentinel's announcement. */
+  /**
+   * Whether a good connection is being replaced, as after an idle timeout or a Sentinel's announcement. That begins
+   * only when somebody asks, so a server that closes idle connections gets no self-tests from an idle process.
+   */
   get isSwitching(): boolean {
-    return !this.isReady && this.cause === CLOSED;
+    if (this.isReady || this.cause !== CLOSED) return false;
+    if (this.client.status === 'end') inBackground(() => this.connect());
+    return true;
+  }
+
+  /** The client, once any such replacement is over. */
+  async whenReady(): Promise<Client> {
+    const endAt = performance.now() + this.clients.patienceMs;
+    while (this.isSwitching && performance.now() < endAt) await sleep(SWITCH_POLL_MS);
+    return this.ready;
   }
 
   /** The client, if it can send now. */
@@ -107,7 +121,7 @@ export class Connection {
     if (!this.client.isCluster) {
       this.client.disconnect();
       this.isProven = this.mixesSubjects = false;
-      this.adopt(this.clients.createCluster());
+      this.adopt(this.clients.createCluster(() => this.retryDelayMs()));
     }
     return true;
   }
@@ -140,6 +154,10 @@ export class Connection {
 
   private get sockets(): Socket[] {
     return this.primaries.map(socketOf).filter((socket) => socket !== undefined);
+  }
+
+  private retryDelayMs(): number | null {
+    return this.cause === CLOSED ? null : RETRY_MS;
   }
 
   private unusable(): Error {
@@ -244,7 +262,7 @@ export class Connection {
     this.opening.tick();
     const { status } = this.client;
     // ioredis 5 gives up for good if Sentinel announces a failover while it is looking for the primary.
-    if (status === 'end') return this.connect();
+    if (status === 'end' && this.cause !== CLOSED) return this.connect();
     if (status === 'ready' && !this.isProven && this.testsUnderWay === 0) void this.prove();
     if (this.silences.tick(this.primaries)) this.refreshTopology();
   }

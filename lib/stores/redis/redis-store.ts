@@ -1,3 +1,4 @@
+import type { Cluster, Redis } from 'ioredis';
 import { inBackground } from '../../core/background.js';
 import { invalid, optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
 import {
@@ -89,6 +90,7 @@ class RedisStore implements Store {
       this.reportShorterWindow(key),
     );
     this.link = { connection, batcher };
+    host.clock.compareWith(() => connection.clock.at(performance.now()));
     return connection.opened;
   }
 
@@ -138,18 +140,18 @@ class RedisStore implements Store {
   }
 
   async readSwitches(): Promise<Record<string, string>> {
-    return inBackground(() => readSwitches(this.opened.connection.ready, this.keys.switches));
+    return this.withClient((client) => readSwitches(client, this.keys.switches));
   }
 
   async writeSwitch(name: string, value: string | undefined): Promise<void> {
-    return inBackground(() => writeSwitch(this.opened.connection.ready, this.keys.switches, name, value));
+    return this.withClient((client) => writeSwitch(client, this.keys.switches, name, value));
   }
 
   async clear(): Promise<void> {
     const { connection, batcher } = this.opened;
     for (const meter of this.onRedis.all) meter.clear?.();
     batcher.sendAll();
-    const keyPrefix = connection.ready.options.keyPrefix ?? '';
+    const keyPrefix = (await connection.whenReady()).options.keyPrefix ?? '';
     for (const node of connection.primaries) {
       for await (const found of node.scanStream({ match: this.keys.pattern(keyPrefix), count: 1000 })) {
         await Promise.all((found as string[]).map((key) => this.delete(key.slice(keyPrefix.length))));
@@ -223,9 +225,15 @@ class RedisStore implements Store {
   }
 
   private async delete(key: string): Promise<void> {
-    const { connection, batcher } = this.opened;
-    batcher.sendAll();
-    // In a Cluster, any command may open a connection.
-    await inBackground(() => connection.ready.del(key));
+    this.opened.batcher.sendAll();
+    await this.withClient((client) => client.del(key));
+  }
+
+  /** Any command may open a connection, which must not keep the context of a request. */
+  private withClient<T>(command: (client: Redis | Cluster) => Promise<T>): Promise<T> {
+    const { connection } = this.opened;
+    return inBackground(async () =>
+      command(connection.isSwitching ? await connection.whenReady() : connection.ready),
+    );
   }
 }
