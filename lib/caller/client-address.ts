@@ -31,10 +31,24 @@ const STRANGERS = Array.from({ length: 24 }, (_, hop) => `198.51.100.${hop + 1}`
 const forwardedForOf = ({ headers }: HttpRequest): string | undefined =>
   headers['x-forwarded-for'] as string | undefined;
 
+/** How the framework's `request.ip` works, as the app has set it up. */
+interface Habits {
+  readonly trustsEveryHop: boolean;
+  /** An app may replace it with a getter that reads a header of its own. */
+  readonly readsOtherHeaders: boolean;
+}
+
 /** Fastify does not show its setting, so each framework is asked what it makes of a chain of strangers. */
-function trustsEveryHop(addressOf: AddressOf): boolean {
+function habitsOf(addressOf: AddressOf): Habits {
+  let readsOtherHeaders = false;
+  const get = (_headers: object, name: PropertyKey): string | undefined => {
+    if (name === 'x-forwarded-for') return STRANGERS.join();
+    readsOtherHeaders = true;
+    return undefined;
+  };
   const socket = { remoteAddress: STRANGERS.at(-1) } as Socket;
-  return addressOf({ headers: { 'x-forwarded-for': STRANGERS.join() }, socket }) === STRANGERS[0];
+  const address = addressOf({ headers: new Proxy({}, { get }), socket });
+  return { trustsEveryHop: address === STRANGERS[0], readsOtherHeaders };
 }
 
 /** Finds the caller's address, and never lets a caller choose it. */
@@ -42,7 +56,9 @@ export class ClientAddress {
   private readonly hosting = hostingOf(process.env);
   /** The peers whose requests middleware has given other addresses. */
   private readonly proxiesToMiddleware = new Set<string>();
-  private believesEveryHop: boolean | undefined;
+  /** The connections of believed proxies. To ask the framework about one again costs as much as all the counting. */
+  private readonly fromProxies = new WeakSet<Socket>();
+  private known: Habits | undefined;
 
   constructor(
     private readonly settings: AddressSettings,
@@ -54,7 +70,11 @@ export class ClientAddress {
   of(request: HttpRequest, peer: string | undefined): string | undefined {
     const { clientAddress, isProxy } = this.settings;
     if (clientAddress !== undefined) return textOf(clientAddress(request), 'clientAddress') ?? undefined;
-    if (isProxy !== undefined) return behindProxies(peer, forwardedForOf(request), isProxy) ?? '';
+    const forwardedFor = forwardedForOf(request);
+    if (isProxy !== undefined) return behindProxies(peer, forwardedFor, isProxy) ?? '';
+    const namesOne = !!forwardedFor && !forwardedFor.includes(',');
+    if (namesOne && this.fromProxies.has(request.socket) && !Object.hasOwn(request, 'ip'))
+      return forwardedFor;
     return this.byFramework(request, peer) ?? '';
   }
 
@@ -111,9 +131,13 @@ export class ClientAddress {
     const vouched = hosting?.header && (headers[hosting.header] as string | undefined);
     if ((forwardedFor ?? vouched ?? headers.forwarded ?? headers['x-real-ip']) === undefined) return chosen;
 
-    const believesAll =
-      forwardedFor !== undefined && (this.believesEveryHop ??= trustsEveryHop(this.addressOf));
-    if (Object.hasOwn(request, 'ip') || (chosen !== peer && !believesAll)) return chosen;
+    const believesAll = forwardedFor !== undefined && this.habits.trustsEveryHop;
+    if (Object.hasOwn(request, 'ip')) return chosen;
+    if (chosen !== peer && !believesAll) {
+      if (forwardedFor && chosen === forwardedFor && 'ip' in request && !this.habits.readsOtherHeaders)
+        this.fromProxies.add(request.socket);
+      return chosen;
+    }
     if (hosting !== undefined && !isPublicAddress(peer ?? '')) {
       return vouched || behindProxies(peer, forwardedFor, countingHops(hosting.hops));
     }
@@ -131,5 +155,9 @@ export class ClientAddress {
         `If the app runs behind one, all callers share that proxy's budget. ${FIX}`,
     );
     return peer;
+  }
+
+  private get habits(): Habits {
+    return (this.known ??= habitsOf(this.addressOf));
   }
 }

@@ -6,7 +6,12 @@ export interface RefusalResponse {
   readonly refusal: Refusal;
   readonly headers: HeaderValues;
   readonly body: object;
+  /** Whether every refusal with the same wait, by a policy with the same terms, has the same body. */
+  readonly repeats: boolean;
 }
+
+/** A `refuse` that says so gives a body alone, and one that repeats. A contract that replaces it says so afresh. */
+export type RepeatingRefuse = Contract['refuse'] & { repeats?: boolean };
 
 /** Whole seconds, rounded up. With `random` in [0, 1), up to a fifth longer: by 2 s at least and 30 s at most. */
 function retryAfter(waitMs: number, random: number): number {
@@ -15,10 +20,26 @@ function retryAfter(waitMs: number, random: number): number {
   return seconds + Math.floor(random * (spread + 1));
 }
 
+/** The gate has the text of most such bodies already, so one is made only if it is asked for. */
+class RepeatingResponse implements RefusalResponse {
+  readonly repeats = true;
+
+  constructor(
+    private readonly contract: Contract,
+    readonly refusal: Refusal,
+    readonly headers: HeaderValues,
+  ) {}
+
+  get body(): object {
+    return this.contract.refuse(this.refusal).body;
+  }
+}
+
 function respond(contract: Contract, refusal: Refusal): RefusalResponse {
   const always = { 'Retry-After': `${refusal.retryAfterSeconds}`, 'Cache-Control': 'no-store' };
+  if ((contract.refuse as RepeatingRefuse).repeats) return new RepeatingResponse(contract, refusal, always);
   const { body, headers } = atOnce(contract.refuse(refusal), "The contract's refuse()", 'the body');
-  return { refusal, body, headers: { ...headers, ...always } };
+  return { refusal, body, headers: Object.assign({}, headers, always), repeats: false };
 }
 
 /** The 429 for `decisions`, of which at least one is violated. */

@@ -4,6 +4,7 @@ import type { Decision } from '../limiter/decision.js';
 import { meterOf } from '../meters/meters.js';
 import { PERIOD_NAMES } from '../meters/quota/rules.js';
 import type { Contract, Refusal } from './contract.js';
+import type { RepeatingRefuse } from './respond.js';
 import { describeXRateLimit, hasLessLeft, xRateLimitHeaders, type IsBetter } from './x-rate-limit.js';
 
 export interface ScopedContractOptions {
@@ -48,14 +49,14 @@ function detailOf(refusal: Refusal, message: string): object {
   }
   const { decision } = refusal;
   const meter = meterOf(decision);
-  return {
+  const detail = {
     code: 'rate_limit_exceeded',
     scope: scopeOf(decision),
     limit_rpm: meter.isSlot ? 0 : (decision.limit * 60_000) / decision.windowMs,
     retry_after_seconds: wait,
     message,
-    ...meter.details(decision),
   };
+  return Object.assign(detail, meter.details(decision));
 }
 
 /** The address's budget is the one to show, even when the token has less left. */
@@ -96,12 +97,14 @@ export function scopedContract(options: ScopedContractOptions = {}): Contract {
     typeof message === 'function'
       ? message
       : MESSAGES[readChoice(message, 'scopedContract(): message (unless it is a function)', ['pt', 'en'])];
+  const refuse: RepeatingRefuse = (refusal) => ({
+    body: { detail: detailOf(refusal, atOnce(write(refusal), 'message', 'a text')) },
+  });
+  refuse.repeats = typeof message !== 'function';
   return {
     jitter: readFlag(jitter, 'scopedContract(): jitter'),
     headers: xRateLimitHeaders(isBetter),
-    refuse: (refusal) => ({
-      body: { detail: detailOf(refusal, atOnce(write(refusal), 'message', 'a text')) },
-    }),
+    refuse,
     openApi: { headers: describeXRateLimit("the address's budget"), body: BODY_SCHEMA },
   };
 }

@@ -2,7 +2,7 @@ import { rawRequestOf, type HttpRequest } from '../core/http.js';
 import { Call, type CallParts } from '../request/call.js';
 import { statusOf } from '../request/error-status.js';
 import type { Gate } from '../request/gate.js';
-import { FREE, needsEnd, type Route } from '../routes/route.js';
+import { FREE, type Route } from '../routes/route.js';
 import { rootFields, type Definition } from './documents.js';
 import { sharingRefusals } from './refused-aliases.js';
 import { wrapField, type Info, type Resolver, type Schema } from './schema.js';
@@ -41,7 +41,7 @@ export class GraphqlFields {
   watch(schema: Schema, route: Route): void {
     if (route.exemption !== undefined) return;
     const isSubscription = route.handler?.kind === 'subscription';
-    if (needsEnd(route)) wrapField(schema, route, (resolve) => this.ending(resolve, route));
+    if (route.needsEnd) wrapField(schema, route, (resolve) => this.ending(resolve, route));
     const isRefused = (info: Info): boolean => this.fields.get(info)?.phase === 'refused';
     if (!isSubscription) wrapField(schema, route, (resolve) => sharingRefusals(resolve, schema, isRefused));
   }

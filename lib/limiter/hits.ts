@@ -31,6 +31,9 @@ export interface HitTerms {
   readonly anchorMs: number | undefined;
 }
 
+const isHit = (hit: MaybePromise<PolicyHit | undefined>): hit is PolicyHit =>
+  hit !== undefined && !(hit instanceof Promise);
+
 type TermName = 'limit' | 'cost' | 'burst' | 'anchor';
 
 /**
@@ -64,36 +67,58 @@ export class Hits {
 
   /** The hits that a request makes on `policies`. A policy for which it has no key makes none. */
   ofRequest(policies: readonly Policy[], match: Match, asker: Asker): MaybePromise<PolicyHit[]> {
-    const hits = allOf(policies.map((policy) => this.hitOf(policy, match, asker)));
-    return andThen(hits, (all) => all.filter((hit) => hit !== undefined));
+    const hits = policies.map((policy) => this.hitOf(policy, match, asker));
+    return hits.every(isHit) ? hits : andThen(allOf(hits), (all) => all.filter(isHit));
   }
 
   private hitOf(policy: Policy, match: Match, asker: Asker): MaybePromise<PolicyHit | undefined> {
     const subject = this.subjectOf(policy, asker);
     if (subject === undefined) return undefined;
-    const { route, params } = match;
+    const limit = this.limiter.switches.limitOf(policy);
+    const cost = costOf(match.route, policy);
+    const { burst, calendar } = policy;
+    if (
+      typeof limit === 'number' &&
+      typeof cost === 'number' &&
+      typeof burst !== 'function' &&
+      !calendar?.anchor
+    )
+      return this.hitOn(policy, subject, match, { limit, cost, burst, anchorMs: undefined });
+    return this.hitByFunctions(policy, subject, match, asker);
+  }
+
+  /** Where a function has failed, its term is undefined and gets a stand-in. */
+  private hitByFunctions(
+    policy: Policy,
+    subject: string,
+    match: Match,
+    asker: Asker,
+  ): MaybePromise<PolicyHit | undefined> {
     const terms = allOf([
       this.termOf('limit', this.limiter.switches.limitOf(policy), policy, match, asker),
-      this.termOf('cost', costOf(route, policy), policy, match, asker),
+      this.termOf('cost', costOf(match.route, policy), policy, match, asker),
       this.termOf('burst', policy.burst, policy, match, asker),
       this.termOf('anchor', policy.calendar?.anchor, policy, match, asker),
     ]);
-    // Where a function has failed, its term is undefined and gets a stand-in.
     return andThen(
       terms,
       ([limit = this.highestLimits.get(policy) ?? DEFAULT_LIMIT, cost = 1, burst, anchorMs]) => {
-        // A cost that names its policy may be settled later, so even 0 leaves a hit to correct.
-        const canBeSettled = typeof route.cost === 'object' && this.limiter.store.correct !== undefined;
-        if (cost === 0 && !canBeSettled) return undefined;
         if (policy.burst !== undefined) burst ??= limit || 1;
-        return this.make(policy, subject, partitionOf(policy, route, params), {
-          limit,
-          cost,
-          burst,
-          anchorMs,
-        });
+        return this.hitOn(policy, subject, match, { limit, cost, burst, anchorMs });
       },
     );
+  }
+
+  private hitOn(
+    policy: Policy,
+    subject: string,
+    { route, params }: Match,
+    terms: HitTerms,
+  ): PolicyHit | undefined {
+    // A cost that names its policy may be settled later, so even 0 leaves a hit to correct.
+    const isFree =
+      terms.cost === 0 && (typeof route.cost !== 'object' || this.limiter.store.correct === undefined);
+    return isFree ? undefined : this.make(policy, subject, partitionOf(policy, route, params), terms);
   }
 
   private subjectOf(policy: Policy, asker: Asker): string | undefined {

@@ -9,18 +9,24 @@ import type { Limiter } from './limiter.js';
 import { isSameBucket, StoreUnavailableError, type PolicyHit } from './store.js';
 
 /** One hit of a reservation, with the store's answer to it. */
-interface Charge {
-  readonly hit: PolicyHit;
-  /** Undefined if an outage let the hit pass. */
-  decision: Decision | undefined;
-  /** Undefined if nothing was spent, or nothing can be changed any more. */
-  receipt: unknown;
+class Charge {
   /** `'judged'`: `countIf` has been asked about it. `'freed'`: it is a slot that has been given up. */
-  state: 'taken' | 'judged' | 'freed';
+  state: 'taken' | 'judged' | 'freed' = 'taken';
+
+  constructor(
+    readonly hit: PolicyHit,
+    /** Undefined if an outage let the hit pass. */
+    public decision: Decision | undefined,
+    /** Undefined if nothing was spent, or nothing can be changed any more. */
+    public receipt: unknown,
+  ) {}
 }
 
 const isSameHit = (one: PolicyHit, other: PolicyHit): boolean =>
   isSameBucket(one, other) && one.limit === other.limit && one.cost === other.cost;
+
+const isVisible = ({ hit, decision }: Charge): boolean =>
+  decision !== undefined && !hit.shadow && decision.limit !== UNLIMITED;
 
 const isSlot = ({ hit }: Charge): boolean => meterOf(hit.budget).isSlot;
 
@@ -31,6 +37,8 @@ const isSlot = ({ hit }: Charge): boolean => meterOf(hit.budget).isSlot;
 export class Reservation {
   /** Why the work may not go on: a caller's budget, or the state of the service. */
   refusal: 'budget' | OutageReason | undefined = undefined;
+  /** Whether it has had a hit on which the end of the work bears. */
+  awaitsEnd = false;
   private charges: Charge[] = [];
 
   constructor(
@@ -41,15 +49,8 @@ export class Reservation {
   /** The decisions that the caller may see: not those of shadow policies, nor of a budget without a limit. */
   get decisions(): Decision[] {
     const decisions: Decision[] = [];
-    for (const { hit, decision } of this.charges) {
-      if (decision !== undefined && !hit.shadow && decision.limit !== UNLIMITED) decisions.push(decision);
-    }
+    for (const charge of this.charges) if (isVisible(charge)) decisions.push(charge.decision!);
     return decisions;
-  }
-
-  /** Whether it has a hit on which the end of the work bears. */
-  get awaitsEnd(): boolean {
-    return this.charges.some(({ hit }) => awaitsEnd(hit.budget));
   }
 
   /** The hits of the slots that it holds. */
@@ -84,6 +85,7 @@ export class Reservation {
 
   /** Gives back and forgets each hit that is not among the `wanted` ones. */
   keepOnly(wanted: readonly PolicyHit[]): void {
+    if (this.charges.length === 0) return;
     const isWanted = (charge: Charge): boolean => wanted.some((hit) => isSameHit(charge.hit, hit));
     for (const charge of this.charges) if (!isWanted(charge)) this.refund(charge);
     this.charges = this.charges.filter(isWanted);
@@ -91,6 +93,7 @@ export class Reservation {
 
   /** Makes the hits of another reservation its own. */
   takeOver(other: Reservation): void {
+    this.awaitsEnd ||= other.awaitsEnd;
     this.charges.push(...other.charges.splice(0));
   }
 
@@ -156,23 +159,23 @@ export class Reservation {
   }
 
   private chargeOf(hit: PolicyHit): Charge | undefined {
-    return this.charges.find((charge) => isSameHit(charge.hit, hit));
+    for (const charge of this.charges) if (isSameHit(charge.hit, hit)) return charge;
+    return undefined;
   }
 
   /** Enters the store's answer, and tells whoever listens. */
   private record(hits: readonly PolicyHit[], outcomes: readonly (Outcome | undefined)[]): void {
     const { store, signals } = this.limiter;
-    hits.forEach((hit, index) => {
+    for (let index = 0; index < hits.length; index++) {
+      const hit = hits[index]!;
       const outcome = outcomes[index];
-      if (outcome === undefined) {
-        this.charges.push({ hit, decision: undefined, receipt: store.receiptOf?.(hit), state: 'taken' });
-        return;
-      }
-      const decision = toDecision(hit, outcome);
-      this.charges.push({ hit, decision, receipt: outcome.receipt, state: 'taken' });
+      const decision = outcome && toDecision(hit, outcome);
+      this.charges.push(new Charge(hit, decision, outcome ? outcome.receipt : store.receiptOf?.(hit)));
+      this.awaitsEnd ||= awaitsEnd(hit.budget);
+      if (decision === undefined) continue;
       if (!decision.allowed && !hit.shadow) this.refusal = 'budget';
-      signals.report(hit, outcome, decision, this.work);
-    });
+      signals.report(hit, outcome!, decision, this.work);
+    }
   }
 
   private storeFailed(error: unknown): void {

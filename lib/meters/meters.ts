@@ -15,7 +15,7 @@ const METERS: Record<MeterName, MeterRules> = {
 
 /** Budgets and decisions, which stores and contracts of the app's read, leave the default meter unnamed. */
 export const meterOf = ({ meter }: { readonly meter?: Meter | undefined }): MeterRules =>
-  METERS[meter ?? 'window'];
+  meter === undefined ? slidingWindow : METERS[meter];
 
 export function readMetering(options: MeterOptions, at: string): Metering {
   const chosen = Object.values(METERS).map((rules) => rules.read(options, at));

@@ -94,6 +94,7 @@ export class Engine {
       exhausted: new ExhaustedCallers(subjects, switches, clock),
       holdTimers: new HoldTimers(),
       proxyWatch: new ProxyWatch(signals, log),
+      hasMiddleware: () => this.platform.hasMiddleware !== false,
       callerOf: (request) => new Caller(request, addresses, settings.skip),
     };
   }

@@ -1,14 +1,12 @@
 import type { ExceptionFilter } from '@nestjs/common';
 import { argumentsHostOf, type AppFilters } from '../adapters/nest/filters.js';
 import type { Reliances } from '../adapters/reliance.js';
+import { RefusalTexts } from '../contracts/refusal-texts.js';
 import { rawOf } from '../core/http.js';
 import type { Answer } from '../request/gate.js';
 import { sendRefusal } from '../request/responses.js';
 import type { Handler } from '../routes/route.js';
 import { RateLimitException } from './rate-limit.exception.js';
-
-const plainly: Answer = (response, _route, _request, reply) =>
-  sendRefusal(reply, response.refusal.status, response.headers, JSON.stringify(response.body));
 
 const by =
   (filter: ExceptionFilter): Answer =>
@@ -17,7 +15,7 @@ const by =
 
 /** Such a filter, or a provider under it, may need what middleware sets. The refusal stands all the same. */
 const byScoped =
-  (build: (request: object) => Promise<ExceptionFilter>): Answer =>
+  (build: (request: object) => Promise<ExceptionFilter>, plainly: Answer): Answer =>
   (...args) =>
     build(args[2])
       .then((filter) => by(filter)(...args))
@@ -25,10 +23,14 @@ const byScoped =
 
 /** How the gate answers: by a filter that takes refusals over, or else by itself, which needs no exception. */
 export function answerAtGate(filters: AppFilters, reliances: Reliances): Answer {
+  const texts = new RefusalTexts();
+  const plainly: Answer = (response, _route, _request, reply) =>
+    sendRefusal(reply, response.refusal.status, response.headers, texts.of(response));
+
   function choose(handler: Handler | undefined): Answer {
     const taker = filters.takerFor(handler, reliances);
     if (taker === undefined) return plainly;
-    return typeof taker === 'function' ? byScoped(taker) : by(taker);
+    return typeof taker === 'function' ? byScoped(taker, plainly) : by(taker);
   }
 
   const chosen = new Map<Handler | undefined, Answer>();

@@ -1,5 +1,6 @@
 import type { ExecutionContext } from '@nestjs/common';
-import { andThen, type MaybePromise } from '../core/maybe-promise.js';
+import type { RefusalResponse } from '../contracts/respond.js';
+import type { MaybePromise } from '../core/maybe-promise.js';
 import type { Call, MaybeRefusal } from '../request/call.js';
 import { RateLimitException } from './rate-limit.exception.js';
 
@@ -14,10 +15,14 @@ export interface GuardContext extends ExecutionContext {
   [REPLACED]?: boolean;
 }
 
+function passOrThrow(call: Call, refusal: RefusalResponse | undefined): true {
+  if (refusal === undefined) return true;
+  call.showRefusal(refusal);
+  throw new RateLimitException(refusal);
+}
+
 /** What a guard returns for a call, unless it throws the refusal. */
 export const enforce = (call: Call, result: MaybeRefusal): MaybePromise<true> =>
-  andThen(result, (refusal) => {
-    if (refusal === undefined) return true as const;
-    call.showRefusal(refusal);
-    throw new RateLimitException(refusal);
-  });
+  result instanceof Promise
+    ? result.then((refusal) => passOrThrow(call, refusal))
+    : passOrThrow(call, result);

@@ -9,7 +9,7 @@ export class RateLimitException extends HttpException {
   /** `Retry-After` and whatever else only a refusal has. */
   readonly headers: Readonly<Record<string, string>>;
 
-  constructor({ refusal, body, headers }: RefusalResponse) {
+  constructor({ refusal, body, headers }: Omit<RefusalResponse, 'repeats'>) {
     // A refusal is no fault to trace, and under a flood the stack would be most of its cost.
     const { stackTraceLimit } = Error;
     Error.stackTraceLimit = 0;

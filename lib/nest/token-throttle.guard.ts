@@ -4,7 +4,6 @@ import { checkHandlerWatch, expectHandler, watchHandler } from '../adapters/nest
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
 import { rawOf } from '../core/http.js';
 import type { Call } from '../request/call.js';
-import { needsEnd } from '../routes/route.js';
 import { CALL, enforce, REPLACED, type GuardContext } from './guard-context.js';
 import { handlerWatchOf } from './handler-watch.js';
 
@@ -34,7 +33,8 @@ export class TokenThrottleGuard implements CanActivate {
   canActivate(context: GuardContext): MaybePromise<true> {
     const call = context[CALL];
     if (this !== TokenThrottleGuard.last || call === undefined) return true;
-    if (call.awaitsEnd || needsEnd(call.route!)) checkHandlerWatch(context.getType());
+    if (!call.awaitsEnd && !call.route!.needsEnd) return enforce(call, call.goOnTo('last guard'));
+    checkHandlerWatch(context.getType());
     return andThen(enforce(call, call.goOnTo('last guard')), (passes) => {
       if (call.awaitsEnd) watch(context, call);
       return passes;

@@ -5,7 +5,7 @@ import type { Contract } from '../contracts/contract.js';
 import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
 import { hasBody, type HttpRequest, type HttpResponse } from '../core/http.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
-import type { OutageReason } from '../limiter/decision.js';
+import type { Decision, OutageReason } from '../limiter/decision.js';
 import type { Work } from '../limiter/events.js';
 import type { Asker, Hits, RequestFunction } from '../limiter/hits.js';
 import { peek, type Limiter } from '../limiter/limiter.js';
@@ -42,6 +42,7 @@ export interface CallParts {
   readonly holdTimers: HoldTimers;
   readonly proxyWatch: ProxyWatch;
   callerOf(request: HttpRequest): Caller;
+  hasMiddleware(): boolean;
 }
 
 /** The policies that each point decides. The handler's only takes again the slots that a hang-up has freed. */
@@ -63,7 +64,7 @@ export class Call implements Asker, Work {
   /** Undefined on a socket. */
   readonly headers: BudgetHeaders | undefined;
   /** The calls of its GraphQL fields. */
-  readonly fields: Call[] = [];
+  private fields: Call[] | undefined = undefined;
   private readonly caller: Caller;
   private readonly seat: Seat | undefined;
   private stop: Stop | undefined = undefined;
@@ -85,7 +86,7 @@ export class Call implements Asker, Work {
     this.reservation = new Reservation(limiter, this);
     this.headers = response && new BudgetHeaders(contract, limiter.notices, request, response);
     this.seat = owner?.seat ?? (response && capacity && new Seat(capacity));
-    owner?.fields.push(this);
+    if (owner !== undefined) (owner.fields ??= []).push(this);
   }
 
   /** Takes the call to a point of its way. */
@@ -125,10 +126,16 @@ export class Call implements Asker, Work {
     if (outage !== undefined) return this.shed(outage, stop);
     if (!isLimited && isProvisional(before)) this.seat?.free();
 
-    return andThen(this.wantedAt(stop, isLimited), (hits) => {
-      if (isProvisional(before)) this.reservation.keepOnly(hits);
-      return andThen(this.reservation.add(hits), () => this.answer(stop, before));
-    });
+    const wanted = this.wantedAt(stop, isLimited);
+    return wanted instanceof Promise
+      ? wanted.then((hits) => this.spend(hits, stop, before))
+      : this.spend(wanted, stop, before);
+  }
+
+  private spend(hits: readonly PolicyHit[], stop: Stop, before: Phase): MaybeRefusal {
+    if (isProvisional(before)) this.reservation.keepOnly(hits);
+    const added = this.reservation.add(hits);
+    return added instanceof Promise ? added.then(() => this.answer(stop, before)) : this.answer(stop, before);
   }
 
   private isLimitedAt({ point, route }: Stop): boolean {
@@ -168,8 +175,10 @@ export class Call implements Asker, Work {
     if (stop.point === 'handler') return this.reservation.forgetFreedSlots();
     const own = isLimited ? hits.ofRequest(POLICIES[stop.point](stop.route), stop, this) : [];
     if (stop.kind === undefined) return own;
+    // The gate's policies have no function of the app's, and so no promise.
+    if (stop.point === 'gate')
+      return exhausted.recall(this.caller, stop, own as PolicyHit[], this.reservation);
     return andThen(own, (wanted) => {
-      if (stop.point === 'gate') return exhausted.recall(this.caller, stop, wanted, this.reservation);
       exhausted.note(this.caller, stop, wanted, this.reservation);
       return wanted;
     });
@@ -180,7 +189,7 @@ export class Call implements Asker, Work {
     const { reservation } = this;
     if (stop.kind !== undefined) this.parts.exhausted.update(this.caller, stop, reservation);
     if (reservation.refusal !== undefined) this.becomeRefused(stop, before);
-    this.headers?.show(reservation.decisions);
+    this.show(reservation.decisions, stop);
     // The end may have come already, and is then reached again for what this point has added.
     if (this.awaitsEnd) this.ending.check();
     if (this.seat !== undefined) this.owner?.ending.check();
@@ -206,8 +215,13 @@ export class Call implements Asker, Work {
     this.becomeRefused(stop, this.phase);
     const shown = POLICIES[stop.point](stop.route).filter((policy) => !limiter.switches.isShadow(policy));
     const decisions = await peek(limiter, await hits.ofRequest(shown, stop, this)).catch(() => []);
-    this.headers?.show(decisions);
+    this.show(decisions, stop);
     return this.refusal();
+  }
+
+  private show(decisions: readonly Decision[], { route }: Stop): void {
+    const isAdapters = route.handler?.takesResponse === false && !this.parts.hasMiddleware();
+    this.headers?.show(decisions, isAdapters ? 'adapter' : 'anyone');
   }
 
   private refusal(): RefusalResponse {
@@ -249,7 +263,7 @@ export class Call implements Asker, Work {
 
   /** Settles the request's own hit of a policy, or else that of the first of its fields that has one left. */
   settle(policy: string, units: number): void {
-    [this, ...this.fields].some(({ reservation }) => reservation.settle(policy, units));
+    [this, ...(this.fields ?? [])].some(({ reservation }) => reservation.settle(policy, units));
   }
 
   /** Puts a refusal's own headers on the response. A field leaves that alone: the other fields go on. */

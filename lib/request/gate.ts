@@ -29,13 +29,27 @@ const COUNTS_IF = {
   preflight: (status: number) => status === 401 || status === 403,
 };
 
-/** An HTTP request as the gate first saw it. */
-export interface Arrival {
-  readonly call: Call;
-  readonly match: Match;
+/**
+ * An HTTP request as the gate first saw it. It is no object literal, since V8 may come to make those in its old
+ * space, from where this one would keep its whole request alive.
+ */
+export class Arrival {
   readonly free: keyof typeof COUNTS_IF | undefined;
   /** Settles when the gate has let it in or answered it, if that takes time. */
-  decided: Promise<unknown> | undefined;
+  decided: Promise<unknown> | undefined = undefined;
+
+  constructor(
+    readonly call: Call,
+    readonly match: Match,
+  ) {
+    this.free = freeKindOf(call.request, match.route);
+  }
+
+  /** What late charges are remembered under. */
+  get kind(): string {
+    const { name } = this.match.route;
+    return this.free === undefined ? name : `${this.free} ${name}`;
+  }
 }
 
 function freeKindOf(request: HttpRequest, route: Route): Arrival['free'] {
@@ -45,9 +59,6 @@ function freeKindOf(request: HttpRequest, route: Route): Arrival['free'] {
     return 'preflight';
   return route.mayBeFile && (method === 'GET' || method === 'HEAD') ? 'file' : undefined;
 }
-
-const kindOf = ({ free, match }: Arrival): string =>
-  free ? `${free} ${match.route.name}` : match.route.name;
 
 /** A TCP connection that was reset before its address could be read has no budget to spend, and nobody to answer. */
 const hasVanished = (socket: Socket): boolean =>
@@ -102,9 +113,8 @@ export class Gate {
   arrivalOf(request: HttpRequest, response: HttpResponse): Arrival {
     const known = this.find(request);
     if (known !== undefined) return known;
-    const match = this.parts.routeFinder.find(request);
-    const call = new Call(this.parts.calls, request, response);
-    const arrival = { call, match, free: freeKindOf(request, match.route), decided: undefined };
+    const { calls, routeFinder } = this.parts;
+    const arrival = new Arrival(new Call(calls, request, response), routeFinder.find(request));
     (rawRequestOf(request) as unknown as Record<symbol, Arrival>)[this.key] = arrival;
     return arrival;
   }
@@ -112,7 +122,7 @@ export class Gate {
   /** Decides, and either calls `next` or answers. */
   run(arrival: Arrival, next: Next): void {
     const { route, params } = arrival.free ? FREE : arrival.match;
-    const result = arrival.call.reach({ point: 'gate', route, params, kind: kindOf(arrival) });
+    const result = arrival.call.reach({ point: 'gate', route, params, kind: arrival.kind });
     const done = andThen(result, (refusal) =>
       refusal === undefined ? this.letIn(arrival, next) : this.turnAway(arrival, refusal, next),
     );
@@ -167,7 +177,7 @@ export class Gate {
     const isFree = free !== undefined && (status === undefined || !COUNTS_IF[free](status));
     const { route, params } = isFree ? FREE : this.parts.routeFinder.findAgain(call.request, match, fate);
     // A missing file is refused in place of its 404, so the gate need not refuse the files that exist.
-    const kind = free === 'file' && fate === 'unserved' ? undefined : kindOf(arrival);
+    const kind = free === 'file' && fate === 'unserved' ? undefined : arrival.kind;
     return call.reach({ point: 'no guard', route, params, kind });
   }
 

@@ -3,7 +3,7 @@ import { rawOf, type HttpRequest, type HttpResponse } from '../core/http.js';
 import type { Notices } from '../core/log.js';
 import { atOnce } from '../core/maybe-promise.js';
 import type { Decision } from '../limiter/decision.js';
-import { exposeHeaders, setHeaders } from './responses.js';
+import { exposeHeaders, removeHeader, setHeader, setHeaders, type Writer } from './responses.js';
 
 const NONE: HeaderValues = {};
 
@@ -19,16 +19,17 @@ export class BudgetHeaders {
   ) {}
 
   /** A contract that fails costs the response its headers, and no more. */
-  show(decisions: readonly Decision[]): void {
-    const raw = rawOf(this.response);
+  show(decisions: readonly Decision[], writer: Writer): void {
+    const { response } = this;
     // Something else may have answered while the store was being asked.
-    if (raw.headersSent) return;
+    if (rawOf(response).headersSent) return;
     try {
       const { shown } = this;
       const headers =
         decisions.length === 0 ? NONE : atOnce(this.contract.headers(decisions), 'It', 'the headers');
-      for (const name in shown) if (headers[name] === undefined) raw.removeHeader(name);
-      for (const name in headers) if (headers[name] !== shown[name]) raw.setHeader(name, headers[name]!);
+      for (const name in shown) if (headers[name] === undefined) removeHeader(response, name);
+      for (const name in headers)
+        if (headers[name] !== shown[name]) setHeader(response, name, headers[name]!, writer);
       this.shown = headers;
       this.expose();
     } catch (error) {
@@ -39,7 +40,8 @@ export class BudgetHeaders {
   showRefusal(headers: HeaderValues): void {
     if (rawOf(this.response).headersSent) return;
     setHeaders(this.response, headers);
-    exposeHeaders(this.request, this.response, { ...this.shown, ...headers });
+    this.expose();
+    exposeHeaders(this.request, this.response, headers);
   }
 
   /** Lets a page read them. The gate sets them before the app's CORS middleware has run, so it is done again. */

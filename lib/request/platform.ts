@@ -4,6 +4,8 @@ import { rawOf, rawRequestOf, type HttpRequest, type Middleware, type Params } f
 export interface Platform {
   /** Whether the router comes after the app's middleware, which can then send a request elsewhere. */
   readonly routesLast: boolean;
+  /** False if the app is known to have no middleware, which answers on Node's response rather than the adapter's. */
+  readonly hasMiddleware?: boolean;
   /** Runs `gate` ahead of the app's middleware. */
   mount(gate: Middleware): void;
   /** Runs `step` for each request that nothing has answered, where Nest's not-found handler does not see all. */

@@ -5,6 +5,7 @@ import { rawOf, type HttpRequest, type HttpResponse } from '../core/http.js';
 /** A response that wraps Node's and keeps a list of headers of its own, as Fastify's does. */
 interface Reply extends HttpResponse {
   header(name: string, value: string): Reply;
+  removeHeader(name: string): unknown;
   getHeaders(): OutgoingHttpHeaders;
   code(status: number): Reply;
   send(body: string): unknown;
@@ -18,12 +19,22 @@ const LINGER_MS = 2000;
 
 const JSON_TYPE = 'application/json; charset=utf-8';
 
-/** Sets them where they replace those that the app has set. */
+/** Who may write the response: the adapter alone, or also code of the app's that takes Node's own. */
+export type Writer = 'adapter' | 'anyone';
+
+/** A reply sends its own list of headers faster than Node's, and over it. Code that answers past the reply would lose them. */
+export function setHeader(response: HttpResponse, name: string, value: string, writer: Writer): void {
+  if (response.raw === undefined || writer === 'anyone') rawOf(response).setHeader(name, value);
+  else (response as Reply).header(name, value);
+}
+
 export function setHeaders(response: HttpResponse, headers: HeaderValues): void {
-  for (const [name, value] of Object.entries(headers)) {
-    if (response.raw === undefined) rawOf(response).setHeader(name, value);
-    else (response as Reply).header(name, value);
-  }
+  for (const name in headers) setHeader(response, name, headers[name]!, 'adapter');
+}
+
+export function removeHeader(response: HttpResponse, name: string): void {
+  (response as Reply).removeHeader(name);
+  response.raw?.removeHeader(name);
 }
 
 /** Lets a page on another origin read these headers, if the app's CORS set-up lets it read the response. */

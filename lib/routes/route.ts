@@ -48,6 +48,8 @@ export interface Route extends Plan {
   readonly handler: Handler | undefined;
   /** The policies that the request line and the headers decide. */
   readonly atGate: readonly Policy[];
+  /** Whether the end of a call bears on any of its hits. */
+  readonly needsEnd: boolean;
   /** Whether the gate can tell that the request is one to shed. */
   readonly shedsAtGate: boolean;
   /** Whether the path may as well be that of a static file: it is undeclared, or the route takes any name. */
@@ -88,6 +90,7 @@ export function createRoute(described: Description, { beforeAuth, afterAuth, cos
     cost,
     exemption,
     atGate,
+    needsEnd: [...beforeAuth, ...afterAuth].some(awaitsEnd),
     shedsAtGate: described.shedsAtGate ?? exemption === undefined,
     mayBeFile: described.mayBeFile ?? /^\/[:{]|\*/.test(path),
   };
@@ -130,9 +133,6 @@ export function anyOf(routes: readonly Route[]): Route {
 }
 
 export const policiesOf = ({ beforeAuth, afterAuth }: Plan): Policy[] => [...beforeAuth, ...afterAuth];
-
-/** Whether the end of a call bears on any of its hits. */
-export const needsEnd = (plan: Plan): boolean => policiesOf(plan).some(awaitsEnd);
 
 /** With the version or host that tells it from other routes on its path. */
 export const fullNameOf = ({ name, handler }: Route): string =>

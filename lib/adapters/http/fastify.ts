@@ -33,10 +33,15 @@ const NAMES_CORS_HOOK: Reliance = {
   lesserLoss: NO_CORS_HEADERS,
 };
 
-/** Fastify keeps its state under symbols that it does not export. `member` is one that the state must have. */
-function stateOf<T extends object>(app: Fastify, name: string, member?: keyof T & string): T {
+/** Fastify and its plugins keep their state under symbols that they do not export. */
+function findState<T>(app: Fastify, name: string): T | undefined {
   const key = Object.getOwnPropertySymbols(app).find(({ description }) => description === name);
-  const state = key && (Reflect.get(app, key) as T | undefined);
+  return key && (Reflect.get(app, key) as T | undefined);
+}
+
+/** `member` is one that the state must have. */
+function stateOf<T extends object>(app: Fastify, name: string, member?: keyof T & string): T {
+  const state = findState<T>(app, name);
   rely(state && (member === undefined || member in state), {
     on: 'fastify',
     that: `an instance has ${member ?? 'its state'} under the symbol ${name}`,
@@ -60,6 +65,7 @@ export class FastifyPlatform implements Platform {
   private readonly requestPrototype: object;
   private readonly enabledCors: { options?: { hook?: string } };
   private readonly mountedCors: { prefix: string; middleware: Middleware }[] = [];
+  private middleware: readonly unknown[] | undefined;
   private gate: Middleware = (_request, _reply, next) => next();
 
   /** Hooks run in the order in which they were added, so ours is added before the app can add any. */
@@ -88,6 +94,12 @@ export class FastifyPlatform implements Platform {
       for (const it of args.flat()) if (isCors(it)) this.mountedCors.push({ prefix, middleware: onRaw(it) });
       return use(...args);
     };
+  }
+
+  /** If middie keeps its list elsewhere, the app is taken to have some, which costs only time. */
+  get hasMiddleware(): boolean {
+    this.middleware ??= findState<unknown[]>(this.app, 'fastify-middie-middlewares') ?? [undefined];
+    return this.middleware.length !== 0;
   }
 
   mount(gate: Middleware): void {

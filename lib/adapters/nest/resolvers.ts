@@ -2,7 +2,7 @@
 import type { ExecutionContext } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import type { Info } from '../../graphql/schema.js';
-import { needsEnd, type Route } from '../../routes/route.js';
+import type { Route } from '../../routes/route.js';
 import type { DriverOptions } from '../graphql/driver.js';
 import { rely, type Reliances } from '../reliance.js';
 import { readMetadata } from './internals.js';
@@ -91,7 +91,7 @@ export function checkResolver(
     reliances.check(false, {
       on: GRAPHQL,
       that: `the metadata of the resolver ${route.name} has the name of its field in the schema`,
-      lesserLoss: needsEnd(route) ? undefined : 'maxGraphqlFields does not count that field',
+      lesserLoss: route.needsEnd ? undefined : 'maxGraphqlFields does not count that field',
     });
   }
 }

@@ -1,0 +1,30 @@
+import type { Decision } from '../limiter/decision.js';
+import type { RefusalResponse } from './respond.js';
+
+const SLOTS = 256;
+
+const haveSameTerms = (one: Decision, other: Decision): boolean =>
+  one.policy === other.policy &&
+  one.limit === other.limit &&
+  one.windowMs === other.windowMs &&
+  one.meter === other.meter &&
+  one.burst === other.burst &&
+  one.period === other.period;
+
+/** Turns refusals into JSON. A flood repeats a few, and those are written once. */
+export class RefusalTexts {
+  /** By the wait. */
+  private readonly recent = new Array<{ decision: Decision; wait: number; text: string } | undefined>(SLOTS);
+
+  of(response: RefusalResponse): string {
+    const { refusal } = response;
+    if (!response.repeats || refusal.kind === 'outage' || refusal.decision.neverFits)
+      return JSON.stringify(response.body);
+    const { decision, retryAfterSeconds: wait } = refusal;
+    const known = this.recent[wait % SLOTS];
+    if (known?.wait === wait && haveSameTerms(known.decision, decision)) return known.text;
+    const text = JSON.stringify(response.body);
+    this.recent[wait % SLOTS] = { decision, wait, text };
+    return text;
+  }
+}
