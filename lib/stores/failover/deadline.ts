@@ -6,8 +6,8 @@ import { StoreUnavailableError, type MaybePromise } from '../../limiter/store.js
 
 const TICKS_PER_DEADLINE = 10;
 
-/** What ends each call that began in one tick. A call clears its place when it settles, so nothing of it lives on. */
-type Generation = ((() => void) | undefined)[];
+/** What fails each call that began in one tick. A call clears its place when it settles, so nothing of it lives on. */
+type Generation = (((error: unknown) => void) | undefined)[];
 
 /**
  * Puts one deadline on all calls, with one timer. It counts its own ticks rather than the time, and the event
@@ -41,8 +41,6 @@ export class Deadline {
     if (this.isClosed) return attempt(() => failed(new Error('the store is closed')));
     const { latenciesMs } = this;
     const startedAt = latenciesMs?.active ? performance.now() : 0;
-    // Asked first, so that the store works while the wait is set up.
-    const asked = attempt(ask);
     const calls = this.current;
     const place = calls.length;
     return new Promise<R>((resolve, reject) => {
@@ -69,9 +67,13 @@ export class Deadline {
         calls[place] = undefined;
         if (startedAt > 0) latenciesMs!.send(performance.now() - startedAt);
       };
-      calls.push(() => fail(new Error(`no answer within ${this.timeoutMs} ms`)));
+      calls.push(fail);
       this.timer ??= inBackground(() => setInterval(() => this.tick(), this.tickMs));
-      asked.then(succeed, fail);
+      try {
+        Promise.resolve(ask()).then(succeed, fail);
+      } catch (error) {
+        queueMicrotask(() => fail(error));
+      }
     });
   }
 
@@ -89,7 +91,7 @@ export class Deadline {
     const waiting = [...this.generations.flat(), ...this.current];
     this.current = [];
     this.stop();
-    for (const expire of waiting) expire?.();
+    this.expire(waiting);
   }
 
   private tick(): void {
@@ -99,7 +101,11 @@ export class Deadline {
     const due = generations.length > this.ticks ? generations.shift()! : [];
     while (generations[0]?.every((expire) => expire === undefined)) generations.shift();
     if (generations.length === 0) this.stop();
-    for (const expire of due) expire?.();
+    this.expire(due);
+  }
+
+  private expire(calls: Generation): void {
+    for (const fail of calls) fail?.(new Error(`no answer within ${this.timeoutMs} ms`));
   }
 
   private stop(): void {
