@@ -8,15 +8,19 @@ const OUTPUT = 'lib/stores/redis/scripts.generated.ts';
 
 const sourceOf = (name) => readFileSync(`lib/${name}.lua`, 'utf8');
 
+/** A module's text as a block, which saves making and calling a function. Its one unindented `return` assigns. */
+function blockOf(name) {
+  const parts = sourceOf(name).split(/^return /m);
+  if (parts.length !== 2) throw new Error(`lib/${name}.lua must have one unindented 'return', at its end.`);
+  return parts.join('loaded[name] = ');
+}
+
 /** Redis has no `require`, and keeps nothing between calls. With this one, a call pays only for the modules it uses. */
 function defineRequire(modules) {
-  const branches = modules.map(
-    (name) => `if name == '${name}' then loaded[name] = (function()\n${sourceOf(name)}end)()\nelse`,
-  );
-  return `local loaded = { ${modules.map((name) => `['${name}'] = false`).join(', ')} }
+  const branches = modules.map((name) => `if name == '${name}' then\n${blockOf(name)}else`);
+  return `local loaded = {}
 local function require(name)
-local known = loaded[name]
-if known then return known end
+if loaded[name] then return loaded[name] end
 ${branches.join('')} error('no module ' .. name) end
 return loaded[name]
 end

@@ -1,6 +1,7 @@
 -- Bans, under any meter. A ban's key holds a sliding log of refusals until there are enough of them.
 local keyspace = require('meters/on-redis/keyspace')
 local refusals = require('meters/window/redis')
+local openLogs = require('meters/window/value').openLogs
 
 local BAN, BAN_TAG, BAN_SIZE = '>I2I6', 0xf103, 8
 
@@ -12,7 +13,7 @@ local function timeLeft(banName)
 end
 
 local function impose(banName, forMs)
-  refusals.forget(banName)
+  openLogs[banName] = nil
   keyspace.write(banName, struct.pack(BAN, BAN_TAG, keyspace.now + forMs), forMs)
 end
 
@@ -45,7 +46,7 @@ end
 -- Empties a bucket, and lifts its subject's ban.
 local function reset(hit, name, banName, resetName)
   require(hit.module).empty(hit, name, resetName)
-  refusals.forget(banName)
+  openLogs[banName] = nil
   keyspace.delete(banName)
 end
 

@@ -58,7 +58,8 @@ export interface Link {
  *   the reset, a date (0: nothing was spent) and any marks. It spends only if `intent` is `'spend'`. A take may also
  *   be `'held-back'` by another hit or `'banned'`; `'peek'` is no take at all.
  * - `empty(hit, counterKey, resetKey)`.
- * - `correct(args, ...keys)`, and whatever else this side names in a `Change`.
+ *
+ * A `Change` may name any other function, of that module or another.
  */
 export interface RedisMeter {
   readonly module: string;

@@ -18,7 +18,7 @@ local NEVER = math.huge
 local FIRST_STEPS, STRIDE = 3, 8
 
 -- The open logs by key, and those of them that have to be saved.
-local logs, changedLogs = {}, {}
+local logs, changedLogs = logValue.openLogs, {}
 
 local function touch(log)
   if not log.changed then log.changed, changedLogs[#changedLogs + 1] = true, log end

@@ -131,11 +131,11 @@ local function save(log)
     from > to and '' or string.sub(log.value, from, to), tail)
 end
 
-keyspace.atEnd(function()
+function keyspace.atEnd()
   for _, log in ipairs(entries.changedLogs) do
     -- Otherwise its key has been given another value.
     if logs[log.name] == log then save(log) end
   end
-end)
+end
 
-return { byName = logs, open = open, add = add, amend = amend, timeToFree = timeToFree, dropPages = pages.drop }
+return { open = open, add = add, amend = amend, timeToFree = timeToFree, dropPages = pages.drop }

@@ -1,6 +1,5 @@
 import { recount, type Link, type RedisMeter } from '../on-redis/meter.js';
 
-const MODULE = 'meters/window/redis';
 const KIND = 'c';
 
 /** Where and when a hit was counted, and for how much. */
@@ -11,14 +10,14 @@ interface Receipt {
 }
 
 export const windowOnRedis = (link: Link): RedisMeter => ({
-  module: MODULE,
+  module: 'meters/window/redis',
   kind: KIND,
   receiptOf: (hit, date, stamp): Receipt | undefined =>
     date === 0 ? undefined : { date, stamp, units: hit.cost },
   async correct(hit, receipt: Receipt, units) {
     const { date, stamp } = receipt;
     await link.send(hit.subject, {
-      module: MODULE,
+      module: 'meters/window/changes',
       run: 'correct',
       args: { windowMs: hit.budget.windowMs, date, stamp, change: recount(receipt, units) },
       keys: [link.keys.counter(KIND, hit), link.keys.reset(hit)],

@@ -1,22 +1,21 @@
 -- A take or a peek: all of its hits are spent, or none.
-local keyspace = require('meters/on-redis/keyspace')
+local values = require('meters/on-redis/keyspace').values
 
-local KEYS, values = KEYS, keyspace.values
-
--- The keys start at 'key'. Each hit has its counter and its override, and perhaps a ban and a reset.
+-- The step is a list of an intent and then the hits. Its keys start at 'key'. Each hit has its counter and its
+-- override, then its ban if it has one, and its reset if that ban is per bucket.
 --
 -- For each hit, this adds to the 'length' items of the reply: the verdict, the limit and the wait, unless the hit was
 -- spent under its own limit; then remaining, reset, the date, and the meter's marks.
--- Returns the new length, and whether the hits may pass.
-local function decide(hits, intent, key, reply, length)
-  local count, passes = #hits, true
-  if count > 1 and intent == 'spend' then
-    local _, wouldPass = decide(hits, 'peek', key, {}, 0)
+-- Returns the next key, the new length, and whether the hits may pass.
+local function decide(step, intent, key, reply, length)
+  local KEYS, last, passes = KEYS, #step, true
+  if last > 2 and intent == 'spend' then
+    local _, _, wouldPass = decide(step, 'peek', key, {}, 0)
     if not wouldPass then intent = 'held-back' end
   end
 
-  for at = 1, count do
-    local hit = hits[at]
+  for at = 2, last do
+    local hit = step[at]
     local meter, name, overrideName, limit = require(hit.module), KEYS[key], KEYS[key + 1], hit.limit
     if values[overrideName] then limit = require('meters/on-redis/overrides').limitOf(overrideName, limit) end
 
@@ -24,9 +23,11 @@ local function decide(hits, intent, key, reply, length)
     if hit.ban then
       verdict, wait, remaining, reset, date, marks =
         require('meters/on-redis/bans').charge(meter, hit, name, limit, intent, KEYS[key + 2], KEYS[key + 3])
+      key = key + (hit.ban.perBucket and 4 or 3)
     else
       wait, remaining, reset, date, marks = meter.charge(hit, name, limit, intent)
       verdict = wait > 0 and 'refused' or 'admitted'
+      key = key + 2
     end
     if verdict ~= 'admitted' and not hit.shadow then passes = false end
 
@@ -44,9 +45,8 @@ local function decide(hits, intent, key, reply, length)
       for mark = 1, #marks do reply[length + mark] = marks[mark] end
       length = length + #marks
     end
-    key = key + hit.keyCount
   end
-  return length, passes
+  return key, length, passes
 end
 
 return decide

@@ -19,33 +19,31 @@ export interface Operation {
   reject(error: unknown): void;
 }
 
-/** The script's keys, and the JSON of its steps and their order. */
+/** The place of the first step in the script's list, counted from 1 as Lua does. */
+const FIRST_STEP = 3;
+
+/** The script's keys, and the JSON of its steps. A step that is like an earlier one is sent as that one's place. */
 export function encode(batch: readonly Operation[]): { keys: string[]; steps: string } {
   const keys: string[] = [];
-  const distinct: Operation[] = [];
-  const order = batch.map((operation) => {
+  const distinct: number[] = [];
+  const steps = batch.map((operation, place) => {
     operation.addKeys(keys);
-    const known = distinct.findIndex((other) => operation.isLike(other));
-    return known === -1 ? distinct.push(operation) : known + 1;
+    for (const known of distinct) if (operation.isLike(batch[known]!)) return FIRST_STEP + known;
+    distinct.push(place);
+    return JSON.stringify(operation.step());
   });
-  return {
-    keys,
-    steps: `${JSON.stringify(distinct.map((operation) => operation.step()))},[${order.join()}]`,
-  };
+  return { keys, steps: steps.join() };
 }
 
-const keyCountOf = ({ budget: { ban } }: Hit): number => (ban === undefined ? 2 : ban.perBucket ? 4 : 3);
-
-/** A hit as the Lua has it. */
+/** A hit as the Lua has it. Each member costs Redis time, so those that are false are left out. */
 export function describeHit(hit: Hit, meter: RedisMeter): object {
   const { budget, limit, cost, shadow } = hit;
   return {
     module: meter.module,
-    keyCount: keyCountOf(hit),
     limit,
     cost,
     windowMs: budget.windowMs,
-    shadow,
+    shadow: shadow || undefined,
     ban: budget.ban,
     ...meter.termsOf?.(hit),
   };
@@ -93,11 +91,7 @@ export class Decide implements Operation {
   }
 
   step(): object {
-    return {
-      intent: this.intent,
-      hits: this.hits.map((hit) => describeHit(hit, this.meters.of(hit))),
-      keyCount: this.hits.reduce((count, hit) => count + keyCountOf(hit), 0),
-    };
+    return [this.intent, ...this.hits.map((hit) => describeHit(hit, this.meters.of(hit)))];
   }
 
   isLike(other: Operation): boolean {

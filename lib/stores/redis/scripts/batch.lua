@@ -1,36 +1,47 @@
 -- Runs a batch of steps as one. docs/stored-format.md describes the values that it stores.
 --
 -- ARGV[1] is a JSON list: the server time after which the batch must not run, the time that a test holds (or 0),
--- the distinct steps, and the order in which to run them, by their places. KEYS has their keys in that order.
+-- and then the steps. KEYS has their keys in the same order. A step is one of these:
 --
--- A step with 'hits' is a take or a peek. Any other names a function of a module, which is given the step's 'args'
--- and its keys, and adds one number to the reply.
+--   a list     a take or a peek, as decide.lua describes it
+--   an object  names a function of a module, which is given 'args' and its keys, and adds one number to the reply
+--   a number   the step at that place of the list once more, on the next keys
 --
 -- The reply starts with the server time in microseconds and whether the batch ran. It ends with the name of a key,
 -- if one was written under a longer window.
-local keyspace = require('meters/on-redis/keyspace')
-
-local deadlineMs, heldMs, steps, order = unpack(cjson.decode(ARGV[1]))
-local time = redis.call('TIME')
+--
+-- Redis keeps nothing between calls, so each call makes the functions and tables of every module that it loads.
+-- What few calls need therefore has a module of its own, which is required where it is used.
+local KEYS, batch, time = KEYS, cjson.decode(ARGV[1]), redis.call('TIME')
+local deadlineMs, heldMs = batch[1], batch[2]
 local stamp = time[1] * 1000000 + time[2]
 local serverMs = (stamp - stamp % 1000) / 1000
 -- The caller has stopped waiting and decided without us: running now would count its requests twice.
 if serverMs > deadlineMs then return { stamp, 0 } end
 
-keyspace.open(KEYS, serverMs, heldMs)
+local keyspace = require('meters/on-redis/keyspace')
+keyspace.isHeld, keyspace.now = heldMs > 0, heldMs > 0 and heldMs or serverMs
+-- MGET gives false for a key of another type, which is then overwritten like an absent one.
+local values, found = keyspace.values, redis.call('MGET', unpack(KEYS))
+for at = 1, #found do
+  if found[at] then values[KEYS[at]] = found[at] end
+end
+
+local FIRST_STEP = 3
+-- The reply has room for one hit from the start.
+local reply, length, key = { stamp, 1, nil, nil, nil }, 2, 1
 local decide = require('stores/redis/decide')
-local reply, length, key = { stamp, 1 }, 2, 1
-for place = 1, #order do
-  local step = steps[order[place]]
-  keyspace.stamp = stamp + place - 1
-  if step.hits then
-    length = decide(step.hits, step.intent, key, reply, length)
-  else
+for place = FIRST_STEP, #batch do
+  local step = batch[batch[place]] or batch[place]
+  keyspace.stamp = stamp + place - FIRST_STEP
+  if step.run then
     length = length + 1
     reply[length] = require(step.module)[step.run](step.args, unpack(KEYS, key, key + step.keyCount - 1)) or 0
+    key = key + step.keyCount
+  else
+    key, length = decide(step, step[1], key, reply, length)
   end
-  key = key + step.keyCount
 end
-keyspace.close()
+if keyspace.atEnd then keyspace.atEnd() end
 reply[length + 1] = keyspace.longerWindowKey
 return reply
