@@ -1,8 +1,8 @@
 // All that the Redis store uses of ioredis beyond its documented API, and the checks that each part still holds.
 import type { Socket } from 'node:net';
-import { join } from 'node:path';
 import { Command, type Cluster, type Redis, type RedisOptions } from 'ioredis';
 import { RateLimitConfigError } from '../../core/validation.js';
+import { withVersion } from '../versions.js';
 
 const CREDENTIALS = ['username', 'password', 'sentinelUsername', 'sentinelPassword'] as const;
 export type Credential = (typeof CREDENTIALS)[number];
@@ -13,18 +13,8 @@ const VITAL_OPTIONS = ['maxRetriesPerRequest', 'autoResendUnfulfilledCommands', 
 /** The example in the specification of Redis Cluster. */
 const KNOWN_SLOT = { key: '123456789', slot: 0x31c3 };
 
-/** A client does not tell its version, and a bundled app has no manifest to read. */
-function nameAndVersion(): string {
-  try {
-    const load = process.getBuiltinModule('node:module').createRequire(join(process.cwd(), 'package.json'));
-    return `ioredis ${(load('ioredis/package.json') as { version: string }).version}`;
-  } catch {
-    return 'This version of ioredis';
-  }
-}
-
 const describeChange = (change: string, loss: string): string =>
-  `${nameAndVersion()} ${change}, so ${loss}. Use an earlier ioredis, or a later nestjs-scoped-rate-limit.`;
+  `${withVersion('ioredis')} ${change}, so ${loss}. Use an earlier ioredis, or a later nestjs-scoped-rate-limit.`;
 
 /** Stops the start unless a client, which need not be connected, can count rightly. It was made with `wanted`. */
 export function requireFitClient(client: Redis | Cluster, wanted: RedisOptions): void {
