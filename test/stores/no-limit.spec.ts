@@ -5,16 +5,18 @@ import { ownRedis } from '../faults/support/cleanup.js';
 import { hitsOfEachMeter, openGuarded } from './support.js';
 
 /** Spends 3 units, and leaves the store to be asked for more. */
+async function openStore(factory, hit) {
+  const opened = await openGuarded(factory);
+  await opened.take({ ...hit, cost: 3 });
+  return { ...opened, override: (limit) => opened.store.override(hit.budget, hit.subject, { limit }) };
+}
+
 const PLACES = {
-  async 'the memory store'(hit) {
-    const opened = await openGuarded(memoryStore());
-    await opened.take({ ...hit, cost: 3 });
-    return { ...opened, override: (limit) => opened.store.override(hit.budget, hit.subject, { limit }) };
-  },
+  'the memory store': (hit) => openStore(memoryStore(), hit),
+  Redis: async (hit) => openStore(redisStore((await ownRedis()).url, { timeoutMs: 5000 }), hit),
   async 'the local copy'(hit) {
     const redis = await ownRedis();
-    const opened = await openGuarded(redisStore(redis.url));
-    await opened.take({ ...hit, cost: 3 });
+    const opened = await openStore(redisStore(redis.url), hit);
     await redis.stop();
     return {
       ...opened,
@@ -32,7 +34,7 @@ describe.each(Object.entries(PLACES))('in %s, the largest limit', (_place, open)
         verdict: 'admitted',
         remaining: UNLIMITED - 1_000_003,
       });
-      override(10);
+      await override(10);
       expect(await take(hit)).toMatchObject({ verdict: 'refused', limit: 10 });
     },
   );
