@@ -12,19 +12,21 @@ const sourceOf = (name) => readFileSync(`lib/${name}.lua`, 'utf8');
 function blockOf(name) {
   const parts = sourceOf(name).split(/^return /m);
   if (parts.length !== 2) throw new Error(`lib/${name}.lua must have one unindented 'return', at its end.`);
-  return parts.join('loaded[name] = ');
+  return parts.join('modules[name] = ');
 }
 
-/** Redis has no `require`, and keeps nothing between calls. With this one, a call pays only for the modules it uses. */
-function defineRequire(modules) {
+/**
+ * Redis has no `require`, and keeps nothing between calls. Each `require` becomes a look-up in a table that runs a
+ * module when it is first asked for, so a call pays only for the modules it uses.
+ */
+function link(script, modules) {
   const branches = modules.map((name) => `if name == '${name}' then\n${blockOf(name)}else`);
-  return `local loaded = {}
-local function require(name)
-if loaded[name] then return loaded[name] end
+  const text = `local modules = setmetatable({}, { __index = function(modules, name)
 ${branches.join('')} error('no module ' .. name) end
-return loaded[name]
-end
-`;
+return modules[name]
+end })
+${script}`;
+  return text.replaceAll(/\brequire\(([^()]+)\)/g, 'modules[$1]');
 }
 
 export function embedLua() {
@@ -36,7 +38,7 @@ export function embedLua() {
   const modules = names.filter((name) => !scripts.includes(name));
   const constants = scripts.map((name) => {
     const source = sourceOf(name);
-    const text = source.includes('require(') ? defineRequire(modules) + source : source;
+    const text = source.includes('require(') ? link(source, modules) : source;
     const constant = basename(name).toUpperCase().replaceAll('-', '_');
     // A bare literal would be repeated in the declaration file, as its own type.
     return `export const ${constant} = String(${JSON.stringify(text)});\n`;

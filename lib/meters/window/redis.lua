@@ -1,17 +1,18 @@
 -- The sliding log. Most hits are appended to its value. For all else it is opened.
 local logValue = require('meters/window/value')
 
-local now, openLogs = require('meters/on-redis/keyspace').now, logValue.openLogs
+local now = require('meters/on-redis/keyspace').now
+local EXACT_UP_TO, openLogs, tryAppend = logValue.EXACT_UP_TO, logValue.openLogs, logValue.tryAppend
 
 local function charge(hit, name, limit, intent)
   local cost, window, date = hit.cost, hit.windowMs, now
-  if limit > logValue.EXACT_UP_TO then
+  if limit > EXACT_UP_TO then
     local slotMs = logValue.slotMs(window)
     date = math.ceil(now / slotMs) * slotMs
   end
-  if intent == 'spend' and cost > 0 and not openLogs[name] then
-    local used, oldest = logValue.append(name, window, limit, cost, date)
-    if used then return 0, limit - used, oldest + window - now, date end
+  if cost > 0 and not openLogs[name] then
+    local remaining, reset, spentAt = tryAppend(name, window, limit, cost, date, intent)
+    if remaining then return 0, remaining, reset, spentAt end
   end
 
   local logs = require('meters/window/log')

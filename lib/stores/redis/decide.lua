@@ -1,5 +1,5 @@
 -- A take or a peek: all of its hits are spent, or none.
-local values = require('meters/on-redis/keyspace').values
+local KEYS, values = KEYS, require('meters/on-redis/keyspace').values
 
 -- The step is a list of an intent and then the hits. Its keys start at 'key'. Each hit has its counter and its
 -- override, then its ban if it has one, and its reset if that ban is per bucket.
@@ -8,15 +8,16 @@ local values = require('meters/on-redis/keyspace').values
 -- spent under its own limit; then remaining, reset, the date, and the meter's marks.
 -- Returns the next key, the new length, and whether the hits may pass.
 local function decide(step, intent, key, reply, length)
-  local KEYS, last, passes = KEYS, #step, true
+  local last, passes = #step, true
   if last > 2 and intent == 'spend' then
     local _, _, wouldPass = decide(step, 'peek', key, {}, 0)
     if not wouldPass then intent = 'held-back' end
   end
 
   for at = 2, last do
-    local hit = step[at]
-    local meter, name, overrideName, limit = require(hit.module), KEYS[key], KEYS[key + 1], hit.limit
+    local hit, name, overrideName = step[at], KEYS[key], KEYS[key + 1]
+    local meter, ownLimit = require(hit.module), hit.limit
+    local limit = ownLimit
     if values[overrideName] then limit = require('meters/on-redis/overrides').limitOf(overrideName, limit) end
 
     local verdict, wait, remaining, reset, date, marks
@@ -31,7 +32,7 @@ local function decide(step, intent, key, reply, length)
     end
     if verdict ~= 'admitted' and not hit.shadow then passes = false end
 
-    if date == 0 or limit ~= hit.limit then
+    if date == 0 or limit ~= ownLimit then
       reply[length + 1] = verdict
       reply[length + 2] = limit
       reply[length + 3] = wait

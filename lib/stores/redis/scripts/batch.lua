@@ -24,7 +24,8 @@ keyspace.isHeld, keyspace.now = heldMs > 0, heldMs > 0 and heldMs or serverMs
 -- MGET gives false for a key of another type, which is then overwritten like an absent one.
 local values, found = keyspace.values, redis.call('MGET', unpack(KEYS))
 for at = 1, #found do
-  if found[at] then values[KEYS[at]] = found[at] end
+  local value = found[at]
+  if value then values[KEYS[at]] = value end
 end
 
 local FIRST_STEP = 3
@@ -32,14 +33,16 @@ local FIRST_STEP = 3
 local reply, length, key = { stamp, 1, nil, nil, nil }, 2, 1
 local decide = require('stores/redis/decide')
 for place = FIRST_STEP, #batch do
-  local step = batch[batch[place]] or batch[place]
+  local step = batch[place]
+  step = batch[step] or step
   keyspace.stamp = stamp + place - FIRST_STEP
-  if step.run then
+  local intent = step[1]
+  if intent then
+    key, length = decide(step, intent, key, reply, length)
+  else
     length = length + 1
     reply[length] = require(step.module)[step.run](step.args, unpack(KEYS, key, key + step.keyCount - 1)) or 0
     key = key + step.keyCount
-  else
-    key, length = decide(step, step[1], key, reply, length)
   end
 end
 if keyspace.atEnd then keyspace.atEnd() end
