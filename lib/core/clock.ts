@@ -7,7 +7,7 @@ export interface StepBack {
 /** Two clocks that are this close agree. It is less than a shared store keeps a count after its period. */
 const AGREEMENT_MS = 30_000;
 
-/** The time in this process: one for windows, which never steps back, and one for calendars. A test can hold both. */
+/** The time in this process. It moves on across a suspension and never steps back, and a test can hold and move it. */
 export class Clock {
   /** The time that a test has set, in Unix milliseconds. While it is set, stores use it for their own. */
   heldMs: number | undefined;
@@ -39,15 +39,9 @@ export class Clock {
     return this.originMs + at;
   }
 
-  /** The date, in Unix milliseconds. */
-  wallMs(): number {
-    return this.heldMs ?? Date.now();
-  }
-
   /** The step back that the wall clock has yet to make up for, unless a shared store's clock shows that it was right. */
   get stepBack(): StepBack | undefined {
     if (this.heldMs !== undefined) return undefined;
-    this.runningMs();
     const { highestMs } = this;
     const wallMs = Date.now();
     if (wallMs >= highestMs) return undefined;
@@ -65,3 +59,6 @@ export class Clock {
     this.heldMs = Math.ceil(this.now()) + ms;
   }
 }
+
+/** The time that calendars go by, in Unix milliseconds. It follows every step of the machine's clock. */
+export const wallMsOf = ({ heldMs }: Clock): number => heldMs ?? Date.now();

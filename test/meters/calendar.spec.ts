@@ -1,6 +1,7 @@
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { readCalendar } from '../../lib/meters/quota/calendar.js';
+import { IANAZone } from 'luxon';
+import { Calendar, readCalendar } from '../../lib/meters/quota/calendar.js';
 
 const iso = (ms) => new Date(ms).toISOString().slice(0, 16);
 const NEW_YORK = 'America/New_York';
@@ -15,6 +16,14 @@ test.each([
   ['day', NEW_YORK, null, '2031-11-02T12:00', '2031-11-02T04:00', '2031-11-03T05:00'],
   // This day has no midnight, and the next one has.
   ['day', 'America/Sao_Paulo', null, '2018-11-04T12:00', '2018-11-04T03:00', '2018-11-05T02:00'],
+  // This day has two midnights.
+  ['day', 'Atlantic/Azores', null, '2027-10-31T00:30', '2027-10-31T00:00', '2027-11-01T01:00'],
+  ['day', 'Atlantic/Azores', null, '2027-10-31T12:00', '2027-10-31T00:00', '2027-11-01T01:00'],
+  ['day', 'Atlantic/Azores', '2027-10-31', '2027-10-31T12:00', '2027-10-31T00:00', '2027-11-01T01:00'],
+  // Here the clocks change by half an hour.
+  ['hour', 'Australia/Lord_Howe', null, '2027-04-03T14:59', '2027-04-03T14:00', '2027-04-03T15:00'],
+  ['hour', 'Australia/Lord_Howe', null, '2027-04-03T15:00', '2027-04-03T15:00', '2027-04-03T15:30'],
+  ['hour', 'Australia/Lord_Howe', null, '2027-10-02T15:45', '2027-10-02T15:30', '2027-10-02T16:00'],
   ['week', 'UTC', null, '2031-05-04T23:59', '2031-04-28T00:00', '2031-05-05T00:00'],
   [' Month ', 'UTC', null, '2031-12-01T00:00', '2031-12-01T00:00', '2032-01-01T00:00'],
   ['month', 'UTC', '2031-01-31', '2031-02-27T00:00', '2031-01-31T00:00', '2031-02-28T00:00'],
@@ -47,6 +56,59 @@ test('periods hold the present, follow each other without a gap, and are no long
     },
   );
   fc.assert(property, { seed: 13, numRuns: 400 });
+});
+
+const [HOUR, DAY] = [3_600_000, 86_400_000];
+
+/** One zone for each change of the clocks. Zones that change at one instant between the same offsets are alike. */
+function changesOfAllZones(fromMs, toMs) {
+  const changes = new Map();
+  for (const timeZone of Intl.supportedValuesOf('timeZone')) {
+    const format = new Intl.DateTimeFormat('en', { timeZone, timeZoneName: 'longOffset' });
+    const offsetAt = (ms) => format.format(ms).split('GMT')[1];
+    for (let ms = fromMs, before = offsetAt(ms); ms < toMs; ms += 24 * DAY) {
+      const after = offsetAt(ms + 24 * DAY);
+      if (after === before) continue;
+      let atMs = ms;
+      for (let step = 2 ** 15 * 60_000; step >= 60_000; step /= 2)
+        if (atMs + step < ms + 24 * DAY && offsetAt(atMs + step) === before) atMs += step;
+      changes.set(`${atMs} ${before} ${after}`, [timeZone, atMs + 60_000]);
+      before = after;
+    }
+  }
+  return [...changes.values()];
+}
+
+test('around each change of the clocks in every zone, an instant lies in one period, whichever process asks', () => {
+  const changes = changesOfAllZones(Date.UTC(2010, 0), Date.UTC(2030, 0));
+  expect(changes.length).toBeGreaterThan(1000);
+  const faults = [];
+  for (const [timeZone, changeMs] of changes) {
+    const zone = IANAZone.create(timeZone);
+    const isNearMonthStart = [-DAY, DAY].some((ms) => new Date(changeMs + ms).getUTCDate() <= 3);
+    expect(zone.offset(changeMs - 1)).not.toBe(zone.offset(changeMs));
+    for (const every of ['hour', 'day', 'week', ...(isNearMonthStart ? ['month'] : [])]) {
+      // A new calendar has nothing cached, like another process.
+      const ask = (ms) => new Calendar(every, timeZone).periodAt(ms);
+      const isPeriodOf = (period, ms) =>
+        period.startMs <= ms &&
+        ms < period.endMs &&
+        `${Object.values(ask(ms))}` === `${Object.values(period)}`;
+      for (let period = ask(changeMs - HOUR); period.startMs <= changeMs + HOUR / 2;) {
+        const next = ask(period.endMs);
+        const nearChange = [changeMs - 1, changeMs].filter((ms) => period.startMs <= ms && ms < period.endMs);
+        const isWhole = [period.startMs, period.endMs - 1, ...nearChange].every((ms) =>
+          isPeriodOf(period, ms),
+        );
+        if (!isWhole || next.startMs !== period.endMs || next.endMs <= next.startMs) {
+          faults.push([timeZone, every, iso(changeMs)]);
+          break;
+        }
+        period = next;
+      }
+    }
+  }
+  expect(faults).toEqual([]);
 });
 
 test.each([1_769_817_600, 'last Tuesday', new Date(NaN), {}])(

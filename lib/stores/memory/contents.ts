@@ -17,6 +17,8 @@ interface ContentsHost {
   /** There is something new that will have to be swept. */
   added(): void;
   evicted(budget: Budget): void;
+  /** The store's time by the wall clock, which ends periods. After a step back it is behind that of windows. */
+  wallMs(): number;
 }
 
 // The most that each takes in 64-bit V8 with its row in a table, besides the characters of its key.
@@ -157,10 +159,12 @@ export class Contents {
 
   /** Looks at up to `count` entries of each table and frees the idle ones. Returns how many it freed. */
   sweep(count: number, nowMs: number): number {
+    const wallMs = this.host.wallMs();
     const isIdle = (bucket: Bucket): boolean => {
-      bucket.prune(nowMs);
+      const ownMs = bucket.period === undefined ? nowMs : wallMs;
+      bucket.prune(ownMs);
       // An empty bucket has nothing in the slab.
-      return bucket.used === 0 && bucket.pinnedUntil <= nowMs && bucket.openUntil <= nowMs;
+      return bucket.used === 0 && bucket.pinnedUntil <= nowMs && bucket.openUntil <= ownMs;
     };
     let freed = this.overrides.sweep(count, ({ until }) => until <= nowMs);
     for (const { brief, lasting } of [this.beforeAuth, this.afterAuth])
@@ -200,7 +204,8 @@ export class Contents {
 
   private evict({ brief, lasting, bytes }: StageTables, nowMs: number, spared: Bucket | undefined): boolean {
     const [first, second] = brief.bytes > bytes * RESERVE ? [brief, lasting] : [lasting, brief];
-    const victim = findVictim(first, nowMs, spared) ?? findVictim(second, nowMs, spared);
+    const wallMs = this.host.wallMs();
+    const victim = findVictim(first, nowMs, wallMs, spared) ?? findVictim(second, nowMs, wallMs, spared);
     if (victim === undefined) return false;
     this.remove(victim);
     if (victim.used > 0) this.host.evicted(victim.budget);

@@ -1,8 +1,10 @@
+import { wallMsOf } from '../../core/clock.js';
 import { optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
 import type { Override, Store, StoreFactory, StoreHost } from '../../limiter/store.js';
 import type { BucketReceipt } from '../../meters/bucket.js';
 import type { Budget, Hit, Outcome } from '../../meters/hit.js';
 import { METERS_IN_MEMORY, newBucket } from '../../meters/in-memory.js';
+import { timeLeftMs } from '../../meters/quota/time-left.js';
 import { bucketKey } from '../bucket-names.js';
 import { Bans } from './bans.js';
 import { capsOf, MIN_BYTES, type Caps } from './caps.js';
@@ -46,6 +48,7 @@ export class MemoryStore implements Store {
     this.contents = new Contents(caps, {
       added: () => this.sweeper.wake(),
       evicted: (budget) => host.evicted(budget),
+      wallMs: () => wallMsOf(host.clock) - this.epochMs,
     });
     this.bans = new Bans(this.contents);
     this.epochMs = Math.floor(host.clock.now());
@@ -163,7 +166,12 @@ export class MemoryStore implements Store {
     const banLeftMs = this.bans.leftMs(hit, nowMs);
     const verdict = banLeftMs > 0 ? 'banned' : bucket.used + hit.cost > size ? 'refused' : 'admitted';
     const isNew = found === undefined;
-    return { hit, limit, nowMs, bucket, isNew, size, verdict, banLeftMs, receipt: undefined };
+    const inPeriod = bucket.period && {
+      hit,
+      limit,
+      nowMs: bucket.openUntil - timeLeftMs(bucket.period, this.host.clock),
+    };
+    return { hit, limit, nowMs, bucket, inPeriod, isNew, size, verdict, banLeftMs, receipt: undefined };
   }
 
   private refuse(ruling: Ruling): Outcome {

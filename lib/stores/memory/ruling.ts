@@ -5,6 +5,8 @@ import { meterOf } from '../../meters/meters.js';
 /** A hit with its bucket and its verdict, while the store decides it. */
 export interface Ruling extends TimedHit {
   readonly bucket: Bucket;
+  /** For a bucket of a period: the hit at a time that is as far from the period's end as the wall clock is. */
+  readonly inPeriod: TimedHit | undefined;
   /** The store does not keep the bucket yet. */
   readonly isNew: boolean;
   /** The most that the bucket may have in use. */
@@ -30,14 +32,16 @@ function fitsInMs(ruling: Ruling): number {
   const { hit, bucket, size, verdict } = ruling;
   const excess = bucket.used - size + hit.cost;
   if (verdict === 'admitted' || excess <= 0) return 0;
-  return hit.cost > size ? bucket.idleWaitMs(ruling) : bucket.waitMs(ruling, excess);
+  const timed = ruling.inPeriod ?? ruling;
+  return hit.cost > size ? bucket.idleWaitMs(timed) : bucket.waitMs(timed, excess);
 }
 
 /** The time until more would pass than now. */
 function growsInMs(ruling: Ruling): number {
   const { bucket, size } = ruling;
-  if (bucket.used === 0 || size <= 0) return bucket.idleWaitMs(ruling);
-  return bucket.waitMs(ruling, bucket.used - size + 1);
+  const timed = ruling.inPeriod ?? ruling;
+  if (bucket.used === 0 || size <= 0) return bucket.idleWaitMs(timed);
+  return bucket.waitMs(timed, bucket.used - size + 1);
 }
 
 export function outcomeOf(ruling: Ruling): Outcome {

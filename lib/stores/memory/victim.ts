@@ -10,6 +10,7 @@ const MAX_SAMPLES = 64;
 export function findVictim(
   table: Table<Bucket>,
   nowMs: number,
+  wallMs: number,
   spared: Bucket | undefined,
 ): Bucket | undefined {
   if (table.size === 0) return undefined;
@@ -17,7 +18,7 @@ export function findVictim(
   for (let samples = 1; samples <= MAX_SAMPLES; samples++) {
     const bucket = table.sample();
     if (bucket.pinnedUntil > nowMs || bucket.isBusy || bucket === spared) continue;
-    bucket.prune(nowMs);
+    bucket.prune(bucket.period === undefined ? nowMs : wallMs);
     if (victim === undefined || bucket.used < victim.used) victim = bucket;
     if (victim.used === 0 || (victim.used === 1 && samples >= MIN_SAMPLES)) break;
   }
