@@ -42,8 +42,12 @@ export interface Store {
   readonly maxLocalBytes?: number | undefined;
   /** The meters that it has besides the sliding log. An app that needs another does not start. */
   readonly meters?: readonly Meter[] | undefined;
+  /** Is called before `open`. The store may keep this much in the process, to put back quotas that its server loses. */
+  rememberQuotas?(maxBytes: number): void;
   /** Connects. It must settle soon even if the server is away, and go on trying by itself. */
   open?(): Promise<void>;
+  /** The server's Unix time, as far as it is known without a call. It tells a corrected clock from a wrong one. */
+  serverMs?(): number;
   /** Names the part of the store that holds a subject, if parts can fail by themselves. It must not throw. */
   shardOf?(subject: string): string;
   /** In one atomic step, spends all of the hits or none. Outcomes are in the order of the hits. */

@@ -35,6 +35,8 @@ function checked(outcomes: Outcome[], hits: readonly Hit[]): Outcome[] {
 
 const PROBE: Budget = { name: 'probe', id: '@probe', windowMs: 1, stage: 'before-auth' };
 
+const DEFAULT_MAX_LOCAL_BYTES = 64_000_000;
+
 /** Opening and closing may take this long, or three deadlines. */
 const LIFECYCLE_MS = 3000;
 
@@ -79,7 +81,10 @@ export class FailoverStore implements GuardedStore {
     this.outages = new Outages(shards, signals, log);
     // While the shared store has the real counts, an eviction from the copy is no news.
     const evicted = (budget: Budget): void => (this.outages.isAny ? host.evicted(budget) : undefined);
-    this.local = new LocalCopy({ clock: host.clock, evicted }, shared.maxLocalBytes);
+    const { maxLocalBytes = DEFAULT_MAX_LOCAL_BYTES } = shared;
+    this.local = new LocalCopy({ clock: host.clock, evicted }, maxLocalBytes);
+    shared.rememberQuotas?.(maxLocalBytes);
+    if (shared.serverMs !== undefined) host.clock.compareWith(() => shared.serverMs!());
     this.writeBack = new WriteBack(shared, this.outages, this.deadline, signals, log);
   }
 
@@ -164,7 +169,7 @@ export class FailoverStore implements GuardedStore {
     await (this.opening ??= Promise.resolve());
     this.isOpen = true;
     this.outages.close();
-    await this.writeBack.close(this.quietDeadline);
+    await this.writeBack.close(this.timeoutMs);
     try {
       await this.awaitLifecycle(() => this.shared.close());
     } catch (error) {

@@ -5,15 +5,13 @@ import { capsOf } from '../memory/caps.js';
 import { MemoryStore } from '../memory/memory-store.js';
 import { withReceipt, type FailoverReceipt, type Outcomes } from './receipt.js';
 
-const DEFAULT_MAX_BYTES = 64_000_000;
-
 const isCopied = ({ budget }: PolicyHit): boolean => budget.onStoreFailure === 'local';
 
 /** This process's own counts. They follow a shared store's answers, and decide when it gives none. */
 export class LocalCopy {
   private readonly counts: MemoryStore;
 
-  constructor(host: StoreHost, maxBytes = DEFAULT_MAX_BYTES) {
+  constructor(host: StoreHost, maxBytes: number) {
     this.counts = new MemoryStore(host, capsOf(undefined, maxBytes));
   }
 

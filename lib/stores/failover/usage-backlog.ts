@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { inBackground } from '../../core/background.js';
 import { detach } from '../../core/detach.js';
 import { attempt, type MaybePromise } from '../../core/maybe-promise.js';
@@ -11,6 +12,7 @@ export const MAX_SHORTFALLS = 100_000;
 /** So many are sent at a time, which leaves the store room for requests. */
 const ROUND = 256;
 const RETRY_MS = 200;
+const FLUSH_POLL_MS = 10;
 
 /** What one bucket in the shared store is short of. */
 export interface Shortfall {
@@ -42,6 +44,7 @@ export class UsageBacklog {
   /** All that wait or are being sent, by shard, so that a shard that is down holds up no other. */
   private readonly queues = new Map<string, Set<Shortfall>>();
   private readonly rounds = new Map<Set<Shortfall>, Promise<boolean>>();
+  private correctionsUnderWay = 0;
   private hasOverflowed = false;
   private isClosed = false;
 
@@ -51,6 +54,11 @@ export class UsageBacklog {
     let size = 0;
     for (const queue of this.queues.values()) size += queue.size;
     return size;
+  }
+
+  /** How many changes the store has yet to confirm. */
+  get unconfirmed(): number {
+    return this.size + this.correctionsUnderWay;
   }
 
   /** Returns the shortfall that has the units, or nothing if there is no room. */
@@ -86,8 +94,11 @@ export class UsageBacklog {
   correct(hit: Hit, receipt: unknown, change: number): void {
     const keep = (): void =>
       this.size < MAX_SHORTFALLS ? this.amend(newShortfall(hit, receipt), change) : this.overflow();
-    if (this.host.isWorking()) attempt(() => this.host.add(hit, change, receipt)).catch(keep);
-    else keep();
+    if (!this.host.isWorking()) return keep();
+    this.correctionsUnderWay++;
+    void attempt(() => this.host.add(hit, change, receipt))
+      .catch(keep)
+      .finally(() => this.correctionsUnderWay--);
   }
 
   /** Drops what a reset of the hit's bucket makes void. */
@@ -107,13 +118,16 @@ export class UsageBacklog {
     this.clear();
   }
 
-  /** Sends all that waits, whatever is known of the store, up to the first failure of each shard. */
-  async flush(): Promise<void> {
-    await Promise.all(
-      Array.from(this.queues.values(), async (queue) => {
-        while (queue.size > 0 && (await this.round(queue)));
-      }),
-    );
+  /** Sends all that waits, whatever is known of the store, until that has taken nothing for `patienceMs`. */
+  async flush(patienceMs: number): Promise<void> {
+    let [least, shrankAt] = [Infinity, 0];
+    while (this.unconfirmed > 0) {
+      if (this.unconfirmed < least) [least, shrankAt] = [this.unconfirmed, performance.now()];
+      else if (performance.now() - shrankAt > patienceMs) return;
+      for (const queue of this.queues.values()) if (queue.size > 0) void this.round(queue);
+      // This timer holds the process, which may have nothing else left to do.
+      await sleep(FLUSH_POLL_MS);
+    }
   }
 
   private drop(isDropped: (shortfall: Shortfall) => boolean): void {

@@ -8,6 +8,10 @@ import type { Outages } from './outages.js';
 import { newReceipt, type FailoverReceipt, type Outcomes } from './receipt.js';
 import { UsageBacklog } from './usage-backlog.js';
 
+/** Closing gives a store that has just come back this long to be found again. */
+const RECONNECTION_MS = 1000;
+const LONGEST_WAIT_MS = 3000;
+
 /**
  * Brings a shared store into line with what this process has done: its refunds and corrections, the lasting counts
  * and slots that it admitted without the store, and the requests that were decided before their answers came.
@@ -88,14 +92,13 @@ export class WriteBack {
     });
   }
 
-  /** Sends what it can of the backlog within the deadline. Nothing is written back after this. */
-  async close(deadline: Deadline): Promise<void> {
+  /** Sends the backlog for as long as the store takes it, in an outage too. Nothing is written back after this. */
+  async close(timeoutMs: number): Promise<void> {
     const { backlog } = this;
     if (backlog !== undefined) {
-      if (backlog.size > 0 && !this.outages.isAny)
-        await deadline.require(() => backlog.flush()).catch(() => undefined);
-      if (backlog.size > 0)
-        this.log.warn(`The use of ${backlog.size} quotas never reached the rate-limit store.`);
+      await backlog.flush(Math.min(RECONNECTION_MS + timeoutMs, LONGEST_WAIT_MS));
+      if (backlog.unconfirmed > 0)
+        this.log.warn(`The use of ${backlog.unconfirmed} quotas never reached the rate-limit store.`);
       backlog.close();
     }
     this.phase = 'closed';

@@ -11,6 +11,7 @@ import type { Reply } from './operations.js';
 import { BATCH } from './scripts.generated.js';
 import { isRedirect, testArithmetic, testPlacement, UnfitServerError } from './self-test.js';
 import { ServerClock } from './server-clock.js';
+import type { ServerWatch } from './server-watch.js';
 import { Silences } from './silences.js';
 
 const WATCH_MS = 200;
@@ -51,12 +52,11 @@ export class Connection {
   private cause = 'the server has not answered';
   /** Whether the cause is something that the server said, rather than a silence or a closed socket. */
   private hasAnswered = false;
-  private primaryAddress: string | undefined;
 
   constructor(
     private readonly clients: Clients,
     private readonly keys: Keys,
-    private readonly onNewPrimary: (address: string) => void,
+    private readonly servers: ServerWatch,
   ) {
     const { patienceMs } = clients;
     this.opening = new Opening(WATCH_MS, Math.max(OPENING_MS, patienceMs));
@@ -185,7 +185,12 @@ export class Connection {
       whileOurs(() => this.prove()),
     );
     // A Cluster stays ready while its nodes come and go.
-    client.on('+node', (node: Redis) => node.on('ready', () => this.isProven && void this.prove()));
+    client.on('+node', (node: Redis) =>
+      node.on('ready', () => {
+        this.servers.doubt();
+        if (this.isProven) void this.prove();
+      }),
+    );
     this.connect();
   }
 
@@ -224,13 +229,13 @@ export class Connection {
   }
 
   private async testServer(client: Redis): Promise<void> {
-    const [, mixesSubjects] = await Promise.all([this.testShard('-'), testPlacement(client, this.keys)]);
-    this.mixesSubjects = mixesSubjects;
-    if (!client.options.sentinels) return;
     const socket = socketOf(client);
-    const address = `${socket?.remoteAddress}:${socket?.remotePort}`;
-    if (this.primaryAddress !== undefined && this.primaryAddress !== address) this.onNewPrimary(address);
-    this.primaryAddress = address;
+    const address = client.options.sentinels ? `${socket?.remoteAddress}:${socket?.remotePort}` : undefined;
+    const [, mixesSubjects] = await Promise.all([
+      this.testShard('-', address),
+      testPlacement(client, this.keys),
+    ]);
+    this.mixesSubjects = mixesSubjects;
   }
 
   /** A shard that is down fails only its own calls, and is tested when it is back. */
@@ -249,13 +254,13 @@ export class Connection {
     if (unfit || errors.length === results.length) throw unfit ?? errors[0]!;
   }
 
-  private async testShard(subject: string): Promise<void> {
+  private async testShard(subject: string, address?: string): Promise<void> {
     const key = this.keys.probe(subject);
     const sentAt = performance.now();
     const tested = testArithmetic(this.client, key).then((serverMs) => this.clock.read(serverMs, sentAt));
     // A call whose time is over has the server learn the script. One that fails to says so again at the first call.
     const loaded = this.client.runBatchBuffer(1, key, '[0]').catch(() => undefined);
-    await Promise.all([tested, loaded]);
+    await Promise.all([tested, loaded, this.servers.meet(this.client, subject, key, address)]);
   }
 
   private watch(): void {

@@ -12,6 +12,8 @@ import type { Budget, Hit, Meter, Outcome } from '../../meters/hit.js';
 import { meterOf } from '../../meters/meters.js';
 import type { Change } from '../../meters/on-redis/meter.js';
 import { RedisMeters } from '../../meters/on-redis/meters.js';
+import { QuotaOnRedis } from '../../meters/quota/redis.js';
+import { Restorer } from '../../meters/quota/restorer.js';
 import { decideInParts } from '../in-parts.js';
 import { MIN_BYTES } from '../memory/caps.js';
 import { Batcher } from './batcher.js';
@@ -19,7 +21,9 @@ import { Clients } from './clients.js';
 import { Connection } from './connection.js';
 import { Keys } from './keys.js';
 import { Apply, Decide, describeHit, type Intent } from './operations.js';
+import { decideRestoring, lossReporter } from './restoring.js';
 import { Retries } from './retries.js';
+import { ServerWatch } from './server-watch.js';
 import { readSource, type RedisSource } from './source.js';
 import { readSwitches, writeSwitch } from './switches.js';
 
@@ -56,6 +60,8 @@ export function redisStore(source: RedisSource, options: RedisStoreOptions = {})
 /** Closing waits for this long at most for the server to free this process's slots and undo its lost calls. */
 const FAREWELL_MS = 500;
 
+const hasPeriod = ({ period }: Hit): boolean => period !== undefined;
+
 class RedisStore implements Store {
   readonly meters: readonly Meter[];
   private link: { connection: Connection; batcher: Batcher } | undefined;
@@ -63,6 +69,8 @@ class RedisStore implements Store {
   private readonly retries = new Retries();
   private readonly onRedis: RedisMeters;
   private readonly clients: Clients;
+  private readonly servers: ServerWatch;
+  private restorer: Restorer | undefined;
 
   constructor(
     source: RedisSource,
@@ -79,19 +87,31 @@ class RedisStore implements Store {
       retry: (call) => this.retries.run(call),
     });
     this.meters = this.onRedis.names;
+    this.servers = new ServerWatch(
+      (subject) => this.shardOf(subject),
+      () => this.whenConnected(),
+      host,
+    );
+  }
+
+  rememberQuotas(maxBytes: number): void {
+    const quota = this.onRedis.all.find((meter) => meter instanceof QuotaOnRedis)!;
+    const restorer = (this.restorer = new Restorer(quota, this.servers, maxBytes, lossReporter(this.host)));
+    quota.changer = (hit, change) => restorer.change(hit, change);
   }
 
   open(): Promise<void> {
     const { clients, keys, timeoutMs, host } = this;
-    const reportPrimary = (address: string): void =>
-      host.countsAtRisk?.(`the primary is now ${address}, which may lack the last hits of the one before`);
-    const connection = inBackground(() => new Connection(clients, keys, reportPrimary));
+    const connection = inBackground(() => new Connection(clients, keys, this.servers));
     const batcher = new Batcher(connection, host.clock, this.onRedis, timeoutMs, (key) =>
       this.reportShorterWindow(key),
     );
     this.link = { connection, batcher };
-    host.clock.compareWith(() => connection.clock.at(performance.now()));
     return connection.opened;
+  }
+
+  serverMs(): number {
+    return this.link?.connection.clock.at(performance.now()) ?? 0;
   }
 
   shardOf(subject: string): string {
@@ -130,6 +150,7 @@ class RedisStore implements Store {
       args: describeHit(hit, meter),
       keys: [this.keys.counter(meter.kind, hit), this.keys.ban(hit), this.keys.reset(hit)],
     });
+    if (hit.period !== undefined) await this.restorer?.followReset(hit);
   }
 
   async override(budget: Budget, subject: string, override: Override | undefined): Promise<void> {
@@ -150,6 +171,7 @@ class RedisStore implements Store {
   async clear(): Promise<void> {
     const { connection, batcher } = this.opened;
     for (const meter of this.onRedis.all) meter.clear?.();
+    this.restorer?.clear();
     batcher.sendAll();
     const keyPrefix = (await connection.whenReady()).options.keyPrefix ?? '';
     for (const node of connection.primaries) {
@@ -190,13 +212,27 @@ class RedisStore implements Store {
   }
 
   private decide(intent: Intent, hits: readonly Hit[]): Promise<Outcome[]> {
+    const { restorer } = this;
+    if (restorer === undefined || !hits.some(hasPeriod)) return this.ask(intent, hits);
+    return decideRestoring(restorer, intent, hits, {
+      decide: () => this.ask(intent, hits),
+      giveBack: (outcomes) =>
+        Promise.allSettled(
+          outcomes.flatMap(({ receipt }, at) =>
+            receipt === undefined ? [] : this.giveBack(hits[at]!, receipt),
+          ),
+        ),
+    });
+  }
+
+  private ask(intent: Intent, hits: readonly Hit[]): Promise<Outcome[]> {
     const { connection, batcher } = this.opened;
     const { subject } = hits[0]!;
     if (!connection.mixesSubjects && hits.some((hit) => hit.subject !== subject)) {
       return decideInParts(
         hits,
         (hit) => hit.subject,
-        (own) => this.decide(intent, own),
+        (own) => this.ask(intent, own),
         { refund: (hit, receipt) => this.giveBack(hit, receipt) },
       );
     }
@@ -231,9 +267,13 @@ class RedisStore implements Store {
 
   /** Any command may open a connection, which must not keep the context of a request. */
   private withClient<T>(command: (client: Redis | Cluster) => Promise<T>): Promise<T> {
-    const { connection } = this.opened;
-    return inBackground(async () =>
-      command(connection.isSwitching ? await connection.whenReady() : connection.ready),
+    return inBackground(
+      async () => this.whenConnected()?.then(command) ?? command(this.opened.connection.ready),
     );
+  }
+
+  private whenConnected(): Promise<Redis | Cluster> | undefined {
+    const { connection } = this.opened;
+    return connection.isSwitching ? connection.whenReady() : undefined;
   }
 }
