@@ -1,5 +1,5 @@
 import { alternate, column, fixed, median, ratios, spread, table } from '../support/figures.js';
-import { FLEXIBLE, OURS, THROTTLER } from '../support/limiters.js';
+import { FLEXIBLE, OURS, RELEASE, THROTTLER } from '../support/limiters.js';
 import { startWorker } from '../support/processes.js';
 
 const ROUNDS = Number(process.env.ROUNDS ?? 7);
@@ -33,13 +33,15 @@ const ratioOf = (rates, others) => fixed(median(ratios(rates, others)), 2);
 const micros = (rates) => fixed(1e6 / median(rates), 2);
 
 export async function consume(redis) {
+  const terms = { limit: 120, windowMs: 3_600_000 };
   const entry = (contender, store, filled = 0) => ({
     ...{ contender, store, filled },
-    settings: { callers: CALLERS, limit: 120, windowMs: 3_600_000 },
+    settings: { callers: CALLERS, ...(contender === RELEASE ? { meter: terms } : terms) },
   });
   const onRedis = () => [
     entry(OURS, 'Redis'),
     entry(OURS, 'Redis', 95),
+    entry(RELEASE, 'Redis'),
     entry(FLEXIBLE, 'Redis'),
     entry(THROTTLER, 'Redis'),
   ];
@@ -53,7 +55,7 @@ export async function consume(redis) {
   const rows = [];
   for (const [round, entries] of runs) {
     await race(entries, redis, round);
-    const peers = entries.filter(({ contender }) => contender !== OURS);
+    const peers = entries.filter(({ contender }) => contender !== OURS && contender !== RELEASE);
     const fastest = peers.reduce((best, peer) =>
       median(ratesOf(peer)) > median(ratesOf(best)) ? peer : best,
     );
@@ -66,7 +68,7 @@ export async function consume(redis) {
         Store: store,
         'In flight': round.inFlight,
         'Decisions per second': spread(ratesOf(it)),
-        'Times the faster peer': it.contender === OURS ? ratioOf(ratesOf(it), ratesOf(fastest)) : '',
+        'Times the faster peer': peers.includes(it) ? '' : ratioOf(ratesOf(it), ratesOf(fastest)),
         'p99, ms': onlyRedis('p99Ms', 2),
         'Redis CPU per decision, µs': onlyRedis('redisUs', 1),
       });
