@@ -17,6 +17,8 @@ export {
   type StoreHost,
 } from './limiter/store.js';
 export type { Enforcement } from './limiter/switches.js';
+export type { AcquireOptions } from './limiter/waiting/acquisition.js';
+export { RateLimitWaitError, type WaitErrorReason } from './limiter/waiting/wait.error.js';
 export type { Budget, Hit, Meter, Outcome, Period, Stage } from './meters/hit.js';
 export type { PeriodOptions } from './meters/quota/calendar.js';
 export { IpThrottleGuard } from './nest/ip-throttle.guard.js';
@@ -36,6 +38,7 @@ export {
   type OverrideOptions,
   type RateLimitReservation,
   type RateLimitResult,
+  type RateLimitTurn,
 } from './nest/rate-limiter.service.js';
 export { TokenThrottleGuard } from './nest/token-throttle.guard.js';
 export { loginPolicies, type LoginPoliciesOptions } from './policy/login.js';

@@ -1,4 +1,4 @@
-import { Inject, Injectable } from '@nestjs/common';
+import { Inject, Injectable, type OnApplicationShutdown, type OnModuleDestroy } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { requestOf, type Context } from '../adapters/graphql/context.js';
 import { serviceUnavailable } from '../contracts/respond.js';
@@ -26,8 +26,11 @@ import {
   type NamedHits,
 } from '../limiter/named-hits.js';
 import { Reservation } from '../limiter/reservation.js';
-import type { PolicyHit } from '../limiter/store.js';
+import { StoreUnavailableError, type PolicyHit } from '../limiter/store.js';
 import { limitSwitchOf, readEnforcement, type Enforcement, type SwitchValue } from '../limiter/switches.js';
+import { readAcquisition, type AcquireOptions, type Costs } from '../limiter/waiting/acquisition.js';
+import { tightestOf, type Used } from '../limiter/waiting/turn.js';
+import { WaitingRoom } from '../limiter/waiting/waiting-room.js';
 import { meterOf } from '../meters/meters.js';
 import { namedPolicy, readCost, readLimit, type SubjectId } from '../policy/policy.js';
 import { usageOf, type Usage } from '../request/usage.js';
@@ -52,6 +55,12 @@ export interface RateLimitResult {
 export interface RateLimitReservation extends RateLimitResult {
   /** Replaces the reserved cost with the `actual` one, or frees a concurrent slot. Only its first call counts. */
   settle(this: void, actual?: Whole): void;
+}
+
+/** With several policies, its figures are those of the one that has room for the fewest more such turns. */
+export interface RateLimitTurn extends RateLimitReservation {
+  /** Frees its slots, and replaces costs with what was used, such as `{ tokens: 312 }`. Only its first call counts. */
+  settle(this: void, used?: Used): void;
 }
 
 export interface LimitOptions extends BudgetOptions {
@@ -79,13 +88,15 @@ function resultOf({ limit, burst, shadow }: PolicyHit, decision: Decision | unde
 
 /** The limiter for code rather than routes. Subjects are given as people know them: an address, a credential id. */
 @Injectable()
-export class RateLimiter {
+export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
   /** Refusals, bans, shedding, evictions and the state of the store. A listener that throws harms no request. */
   readonly events$: Observable<RateLimitEvent>;
   private readonly hits: NamedHits;
+  private readonly waiters: WaitingRoom;
 
   constructor(@Inject(Engine) private readonly engine: Engine) {
     this.hits = engine.namedHits;
+    this.waiters = new WaitingRoom(engine.limiter, engine.clock);
     this.events$ = new ShieldedObservable(
       new Observable<RateLimitEvent>((subscriber) =>
         engine.signals.events.listen((event) => subscriber.next(event)),
@@ -116,6 +127,26 @@ export class RateLimiter {
       reservation.settle(policy, readCost(actual ?? hit.cost, 'The argument of settle()'));
     };
     return { ...resultOf(hit, reservation.decisionOf(hit)), settle };
+  }
+
+  /**
+   * Waits until the cost fits, or all of the costs at once, and then resolves as `reserve` does. A wait that ends
+   * otherwise spends nothing, and rejects with the signal's reason or a `RateLimitWaitError`.
+   */
+  async acquire(
+    policy: string | Costs,
+    subject: SubjectId,
+    options: AcquireOptions = {},
+  ): Promise<RateLimitTurn> {
+    const { engine, waiters } = this;
+    const acquisition = readAcquisition(this.hits, engine.store.correct ? 0 : 1, policy, subject, options);
+    const turn = await waiters.wait(acquisition).catch((error: unknown) => {
+      if (!(error instanceof StoreUnavailableError)) throw error;
+      engine.signals.events.send({ type: 'shed', reason: 'store' });
+      throw this.storeFailure();
+    });
+    const { hit, decision } = tightestOf(turn);
+    return { ...resultOf(hit, decision), settle: (used) => waiters.settle(turn, used) };
   }
 
   /**
@@ -235,6 +266,15 @@ export class RateLimiter {
   routeTable(): string {
     const { table, limiter } = this.engine;
     return reportRoutes(table.routes, (policy) => limiter.switches.limitOf(policy));
+  }
+
+  /** Nest calls it before it closes the server, which would wait for the handlers that wait in `acquire`. */
+  onModuleDestroy(): Promise<void> {
+    return this.waiters.enter('closing');
+  }
+
+  onApplicationShutdown(): Promise<void> {
+    return this.waiters.enter('closed');
   }
 
   private spend(caller: string, hit: PolicyHit, subject: SubjectId): MaybePromise<Reservation> {
