@@ -101,6 +101,7 @@ export class Line {
   }
 
   private async step(first: Waiter): Promise<void> {
+    await this.room.limiter.whenSwitchesAreCurrent();
     const hits = first.acquisition.hits();
     const arrived = [...this.unchecked];
     if (!(await this.look(hits))) return;
