@@ -1,5 +1,5 @@
 import type { Refusal, RefusalKind } from './wire/refusal.js';
-import { readRetryAfterMs } from './wire/waits.js';
+import { isFinal, readRetryAfterMs } from './wire/waits.js';
 
 /** A refusal's kind; any other retried status is an `outage`. `timeout` and `network` mean that no response came. */
 export type FailureKind = RefusalKind | 'timeout' | 'network';
@@ -52,9 +52,9 @@ export function failureOfResponse(
 ): Failure | undefined {
   const countsAs = refusal?.status === 403 ? [403, 429] : [response.status];
   if (!countsAs.some((status) => retryStatuses.includes(status))) return undefined;
-  return refusal
-    ? { kind: refusal.kind, response, refusal, retryAfterMs: refusal.retryAfterMs }
-    : { kind: 'outage', response, retryAfterMs: readRetryAfterMs(response.headers) };
+  const retryAfterMs = refusal ? refusal.retryAfterMs : readRetryAfterMs(response.headers);
+  if (refusal ? refusal.isFinal : isFinal(response.headers, retryAfterMs)) return undefined;
+  return { kind: refusal?.kind ?? 'outage', response, refusal, retryAfterMs };
 }
 
 /** `undefined` for what another attempt would not cure, such as a bad certificate or a redirect loop. */

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { parseRefusal } from '../../lib/client/index.js';
 import { readLimits } from '../../lib/client/wire/readings.js';
 import { runJob, statusOf } from './support/calls.js';
-import { LATENCY_MS, timed, timedClient, useMovedClock } from './support/clock.js';
+import { delay, LATENCY_MS, timed, timedClient, useMovedClock } from './support/clock.js';
 import { DATE, PUBLIC_APIS } from './support/public-apis.js';
 import { OK, serve } from './support/servers.js';
 
@@ -16,7 +16,7 @@ const statuses = ({ sent }) => sent.map(({ status }) => status);
 
 useMovedClock();
 
-describe.each(PUBLIC_APIS)('$api', ({ api, status = 429, budget, refusal, body, waitMs, limit }) => {
+describe.each(PUBLIC_APIS)('$api', ({ api, status = 429, budget, refusal, body, waitMs, limit, ...rest }) => {
   const refuse = [status, { date: DATE, ...budget, ...refusal }, body];
 
   it('gets its retry when it asks for it', async () => {
@@ -42,7 +42,7 @@ describe.each(PUBLIC_APIS)('$api', ({ api, status = 429, budget, refusal, body, 
       const { url } = await serve([200, { date: DATE, ...budget }], OK);
       const fetch = client();
       await runJob(2, 1, () => fetch(url));
-      expect(pauseMs(fetch)).toBe(waitMs);
+      expect(pauseMs(fetch)).toBe(rest.pauseMs ?? waitMs);
     });
   }
 });
@@ -113,6 +113,92 @@ describe('a 403', () => {
   });
 });
 
+describe("GitHub's secondary limit with no Retry-After", () => {
+  const room = { 'x-ratelimit-limit': '5000', 'x-ratelimit-remaining': '41', 'x-ratelimit-reset': '3000' };
+  const body = { message: 'You have exceeded a secondary rate limit. Please wait a few minutes.' };
+
+  it.each([429, 403])('as a %i is retried after a minute, and holds other calls as long', async (status) => {
+    const { url } = await serve([status, room, body], OK);
+    const fetch = client();
+    const first = fetch(url);
+    await delay(100);
+    await Promise.all([first, fetch(url)]);
+    expect([statuses(fetch), pauseMs(fetch)]).toEqual([[status, 200, 200], 60_000]);
+  });
+});
+
+it("Linear's spent budget for one endpoint holds later calls", async () => {
+  const budget = {
+    'x-ratelimit-requests-limit': '5000',
+    'x-ratelimit-requests-remaining': '4000',
+    'x-ratelimit-endpoint-name': 'issueCreate',
+    'x-ratelimit-endpoint-requests-limit': '100',
+    'x-ratelimit-endpoint-requests-remaining': '0',
+    'x-ratelimit-endpoint-requests-reset': String(Date.parse(DATE) + 30_000),
+  };
+  const { url } = await serve([200, { date: DATE, ...budget }], OK);
+  const fetch = client();
+  await runJob(2, 1, () => fetch(url, POST));
+  expect(pauseMs(fetch)).toBe(30_000);
+});
+
+describe('a response that advises against a retry', () => {
+  const spent = { 'x-ratelimit-limit': '1000', 'x-ratelimit-remaining': '0' };
+  const refusal = (seconds) => [429, { ...spent, 'retry-after': seconds, 'x-should-retry': 'false' }];
+
+  it.each([
+    ['a 429 for a cost that can never fit', refusal('60')],
+    ['a 429 that names no wait', [429, { 'x-should-retry': 'False' }]],
+    ['a 502', [502, { 'x-should-retry': 'false' }]],
+    ["Stripe's 503", [503, { 'stripe-should-retry': 'false' }]],
+  ])('is returned after one attempt, and holds back no other call: %s', async (_, reply) => {
+    const { url } = await serve(reply, OK);
+    const fetch = client();
+    await runJob(2, 1, () => statusOf(fetch(url)));
+    expect([statuses(fetch), pauseMs(fetch)]).toEqual([[reply[0], 200], 0]);
+  });
+
+  it('gives up at once on a spent quota, unless maxWaitMs is long enough to wait it out', async () => {
+    const { url } = await serve(refusal('86400'), refusal('86400'), OK);
+    await expect(client()(url)).rejects.toMatchObject({ reason: 'max-wait', attempts: 1 });
+    const fetch = client({ maxWaitMs: Infinity });
+    await fetch(url);
+    expect([statuses(fetch), pauseMs(fetch)]).toEqual([[429, 200], 86_400_000]);
+  });
+});
+
+describe("Anthropic's budget of 8,000 tokens, which refills in a minute", () => {
+  const fieldsOf = (left) => ({
+    date: new Date().toUTCString(),
+    'anthropic-ratelimit-tokens-limit': '8000',
+    'anthropic-ratelimit-tokens-remaining': String(Math.floor(left)),
+    'anthropic-ratelimit-tokens-reset': new Date(Date.now() + (8000 - left) * 7.5).toISOString(),
+  });
+
+  it('holds the next call for a moment when none is left, not until it is full', async () => {
+    const { url } = await serve(() => [200, fieldsOf(0)]);
+    const fetch = client();
+    await runJob(2, 1, () => fetch(url, POST));
+    expect(pauseMs(fetch)).toBeGreaterThan(500);
+    expect(pauseMs(fetch)).toBeLessThan(700);
+  });
+
+  it.each([1, 5])(
+    'is spent at its rate by calls of 400 tokens, %i at a time, with none refused',
+    async (atOnce) => {
+      let [left, at] = [8000, performance.now()];
+      const { url } = await serve(() => {
+        [left, at] = [Math.min(8000, left + (performance.now() - at) / 7.5), performance.now()];
+        return left < 400 ? [429, { ...fieldsOf(left), 'retry-after': '3' }] : [200, fieldsOf((left -= 400))];
+      });
+      const fetch = client();
+      const elapsedMs = await timed(() => runJob(60, atOnce, () => statusOf(fetch(url, POST))));
+      expect(fetch.refused()).toEqual([]);
+      expect(elapsedMs).toBeLessThan(1.1 * 120_000);
+    },
+  );
+});
+
 it("reads Anthropic's 529 as an outage", async () => {
   const { url } = await serve([529, {}, { error: { type: 'overloaded_error', message: 'Overloaded' } }]);
   expect(await parseRefusal(await client()(url, POST))).toMatchObject({
@@ -121,7 +207,7 @@ it("reads Anthropic's 529 as an outage", async () => {
   });
 });
 
-it.each(['10, 10;w=60', '10, 1000;w=3600, 10;w=60;name="per-ip"', '10;w=60'])(
+it.each(['10, 10;w=60', '10, 1000;w=3600, 10;w=60;name="per-ip"', '10;w=60', '10, 10;window=60'])(
   'reads X-RateLimit-Limit: %s as 10 per 60 s',
   (limit) => {
     const headers = new Headers({ 'x-ratelimit-limit': limit, 'x-ratelimit-remaining': '4' });

@@ -23,6 +23,8 @@ export function readAnswer(
   maxWaitMs: number,
 ): Answer {
   if (isCached(headers) || (redirected && new URL(url).origin !== origin)) return {};
+  // A call that no wait would help says nothing of the room for others.
+  if (refusal?.isFinal) return {};
   const readings = readLimits(headers);
   const counts = readings
     .filter((reading): reading is Count => reading.remaining !== undefined)

@@ -3,6 +3,7 @@ import { PROBE_PATIENCE_MS, readyAt, strictest, WARY_GAP_MS, type Advice } from 
 import type { Answer, Count } from './answer.js';
 import { Budget } from './budget.js';
 import { RecentMap } from './recent-map.js';
+import { RefillingBudget } from './refilling-budget.js';
 
 const MAX_ROUTES = 256;
 const MAX_BUDGETS_PER_ROUTE = 16;
@@ -149,7 +150,8 @@ export class Routes {
     const rest = route.budgets.filter(({ id }) => id !== count.id);
     let budget = route.budgets.find(({ id }) => id === count.id);
     if (!budget) {
-      budget = new Budget(count.id, this.maxWaitMs);
+      const Model = count.fullInMs === undefined ? Budget : RefillingBudget;
+      budget = new Model(count.id, this.maxWaitMs);
       // The calls that spent from the route's other budgets spent from a hidden one too.
       if (spent === 0) budget.hits = [...(rest.at(-1)?.hits ?? [])];
     }

@@ -13,6 +13,8 @@ export interface Reading {
   readonly windowMs?: number;
   /** The time within which no more than `remaining` may be spent. */
   readonly resetMs?: number;
+  /** Set for a budget that refills evenly: the time until it is full. */
+  readonly fullInMs?: number;
   /** The units that the request spent. */
   readonly cost?: number;
   /** Whether the request spent an unknown number of units. */
@@ -80,7 +82,7 @@ function readDictionary(headers: Headers, policies: List): Reading {
 
 /** A field for each number. */
 function readSpelled(headers: Headers, spelling: Spelling, policies: List): Reading {
-  const { name, weighted, reset = [], window, bucket = [] } = spelling;
+  const { name, weighted, refills, reset = [], window, bucket = [] } = spelling;
   const get = (field: string | undefined): string | null => (field ? headers.get(field) : null);
   const timeMs = (field: string | undefined): number | undefined =>
     field ? ifSane(readTimeMs(headers, field)) : undefined;
@@ -90,21 +92,33 @@ function readSpelled(headers: Headers, spelling: Spelling, policies: List): Read
   };
   // The early drafts, and so Envoy, list the policies in the limit's own field.
   const listed = parseField(get(spelling.limit), parseList) ?? [];
-  return {
+  const resetMs = reset.map(timeMs).find((ms) => ms !== undefined);
+  const reading = {
     id: [String(limit), name, ...bucket.map(get)].filter(Boolean).join(' '),
     name,
     weighted,
     limit,
     remaining,
     windowMs: timeMs(window) || windowOf(limit, [...policies, ...listed]),
-    resetMs: reset.map(timeMs).find((ms) => ms !== undefined),
+    resetMs,
   };
+  return refills ? asRefilling(reading) : reading;
 }
 
-/** The window in a list of policies such as `10;w=1, 1000;w=3600`. */
+/** One more request fits long before the budget is full. A weighted one may need all of it. */
+function asRefilling(reading: Reading): Reading {
+  const { limit, remaining, resetMs: fullInMs, weighted } = reading;
+  if (!limit || remaining === undefined || fullInMs === undefined) return reading;
+  const resetMs = weighted ? fullInMs : Math.ceil(fullInMs / Math.max(1, limit - remaining));
+  return { ...reading, fullInMs, resetMs };
+}
+
+/** The window in a list of policies such as `10;w=1, 1000;w=3600`. Envoy first spelled it `window`. */
 function windowOf(limit: number | undefined, policies: List): number | undefined {
-  const policy = policies.find(([quota, parameters]) => quota === limit && parameters.has('w'));
-  return toMs(policy?.[1].get('w')) || undefined;
+  const windows = policies
+    .filter(([quota]) => quota === limit)
+    .map(([, parameters]) => parameters.get('w') ?? parameters.get('window'));
+  return toMs(windows.find((window) => window !== undefined)) || undefined;
 }
 
 function parseField<T>(field: string | null, parse: (field: string) => T): T | undefined {

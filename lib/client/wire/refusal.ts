@@ -1,7 +1,7 @@
 import { peekJson } from './peek-json.js';
 import { isSpent, readLimits } from './readings.js';
 import { isCached, parseDurationMs, wholeMs } from './values.js';
-import { chooseWaitMs, readRetryAfterMs, refusalResetMs, spentResetMs } from './waits.js';
+import { chooseWaitMs, isFinal, readRetryAfterMs, refusalResetMs, spentResetMs } from './waits.js';
 
 /** `quota` and `ban` (429, 403) are about this caller, `outage` (503, 529) is about the service. */
 export type RefusalKind = 'quota' | 'ban' | 'outage';
@@ -18,22 +18,31 @@ export interface Refusal {
   readonly limit: number | undefined;
   /** The wait that the server asked for. */
   readonly retryAfterMs: number | undefined;
+  /** `true` if the server says that no wait will help this request, as when its cost can never fit. */
+  readonly isFinal?: true | undefined;
   /** The server's explanation, for people. */
   readonly message: string | undefined;
 }
 
 const BAN_TYPE = 'https://iana.org/assignments/http-problem-types#abnormal-usage-detected';
 
+/** GitHub tells this limit from a missing permission only in words, and asks for a minute if it names no wait. */
+const SECONDARY_LIMIT = /\bsecondary rate limit/i;
+const SECONDARY_WAIT_MS = 60_000;
+
 /**
- * Reads a 429, a 503, a 529, or a 403 whose headers name a wait. Any other response gives `undefined`.
+ * Reads a 429, a 503, a 529, or a 403 that is about a limit. Any other response gives `undefined`.
  * It never rejects, and the response's body stays readable.
  */
 export async function parseRefusal(response: Response): Promise<Refusal | undefined> {
   const { status, headers } = response;
   const isOutage = status === 503 || status === 529;
-  if (!isOutage && status !== 429 && (status !== 403 || !namesWait(headers))) return undefined;
+  if (!isOutage && status !== 429 && status !== 403) return undefined;
 
   const body = members(await peekJson(response));
+  const isSecondary = SECONDARY_LIMIT.test(text(body.message) ?? '');
+  if (status === 403 && !isSecondary && !namesWait(headers)) return undefined;
+
   const error = members(body.error);
   // The retired scoped form has a string in `detail`, and the other members beside it.
   const scoped = { ...body, ...members(body.detail) };
@@ -43,10 +52,17 @@ export async function parseRefusal(response: Response): Promise<Refusal | undefi
     readRetryAfterMs(headers),
     isCached(headers) ? undefined : bodyWaitMs(scoped, error),
     isOutage ? spentResetMs(readings) : refusalResetMs(readings),
+    isSecondary ? SECONDARY_WAIT_MS : undefined,
   ]);
   const message = text(scoped.message) ?? text(error.message) ?? text(body.detail) ?? text(body.title);
   const violated = texts(body['violated-policies']);
-  const common = { status, scope, retryAfterMs, message } as const;
+  const common = {
+    status,
+    scope,
+    retryAfterMs,
+    isFinal: isFinal(headers, retryAfterMs) || undefined,
+    message,
+  } as const;
 
   // An outage reaches no limit, whatever the scoped body has in its place.
   if (isOutage) return { ...common, kind: 'outage', policies: violated ?? [], limit: undefined };

@@ -4,6 +4,8 @@ export interface Spelling {
   readonly name?: string;
   /** Whether a request spends an unknown number of units, such as a model's tokens. */
   readonly weighted?: boolean;
+  /** Whether it refills evenly, and its reset is when it is full again. */
+  readonly refills?: boolean;
   readonly limit?: string;
   readonly remaining?: string;
   /** What is used and the limit in one field. */
@@ -34,15 +36,20 @@ export const BUDGET_SPELLINGS: readonly Spelling[] = [
   fields('x-rate-limit-*'),
   fields('x-sentry-rate-limit-*'),
   // OpenAI
-  { ...fields('x-ratelimit-*-requests'), name: 'requests' },
-  { ...fields('x-ratelimit-*-tokens'), name: 'tokens', weighted: true },
-  { ...fields('anthropic-ratelimit-requests-*'), name: 'requests' },
-  { ...fields('anthropic-ratelimit-tokens-*'), name: 'tokens', weighted: true },
-  { ...fields('anthropic-ratelimit-input-tokens-*'), name: 'input-tokens', weighted: true },
-  { ...fields('anthropic-ratelimit-output-tokens-*'), name: 'output-tokens', weighted: true },
+  { ...fields('x-ratelimit-*-requests'), name: 'requests', refills: true },
+  { ...fields('x-ratelimit-*-tokens'), name: 'tokens', weighted: true, refills: true },
+  { ...fields('anthropic-ratelimit-requests-*'), name: 'requests', refills: true },
+  { ...fields('anthropic-ratelimit-tokens-*'), name: 'tokens', weighted: true, refills: true },
+  { ...fields('anthropic-ratelimit-input-tokens-*'), name: 'input-tokens', weighted: true, refills: true },
+  { ...fields('anthropic-ratelimit-output-tokens-*'), name: 'output-tokens', weighted: true, refills: true },
   // Linear
   { ...fields('x-ratelimit-requests-*'), name: 'requests' },
   { ...fields('x-ratelimit-complexity-*'), name: 'complexity', weighted: true },
+  {
+    ...fields('x-ratelimit-endpoint-requests-*'),
+    name: 'endpoint-requests',
+    bucket: ['x-ratelimit-endpoint-name'],
+  },
   // BigCommerce
   {
     limit: 'x-rate-limit-requests-quota',
@@ -60,6 +67,9 @@ export const BUDGET_SPELLINGS: readonly Spelling[] = [
 
 /** The fields that name a wait, the most exact first. */
 export const WAIT_FIELDS: readonly string[] = ['retry-after-ms', 'retry-after'];
+
+/** The fields in which `false` advises against a retry. */
+export const SHOULD_RETRY_FIELDS: readonly string[] = ['x-should-retry', 'stripe-should-retry'];
 
 /** The request fields that say whose budget is spent. */
 export const CREDENTIAL_FIELDS: readonly string[] = [

@@ -1,6 +1,8 @@
 import { isSpent, type Reading } from './readings.js';
-import { WAIT_FIELDS } from './spellings.js';
+import { SHOULD_RETRY_FIELDS, WAIT_FIELDS } from './spellings.js';
 import { ifSane, isCached, longest, readTimeMs } from './values.js';
+
+const HOUR_MS = 3_600_000;
 
 /** The first wait that is not absurd. If all are, the server still means "not now". */
 export function chooseWaitMs(waits: readonly (number | undefined)[]): number | undefined {
@@ -10,6 +12,15 @@ export function chooseWaitMs(waits: readonly (number | undefined)[]): number | u
 /** The wait that `Retry-After` or its like asks for. */
 export function readRetryAfterMs(headers: Headers): number | undefined {
   return isCached(headers) ? undefined : chooseWaitMs(WAIT_FIELDS.map((name) => readTimeMs(headers, name)));
+}
+
+/**
+ * Whether the server says that no retry will help. Beside a wait of over an hour, the same field only keeps an SDK from
+ * sleeping that long: such a wait does help, and `maxWaitMs` decides.
+ */
+export function isFinal(headers: Headers, waitMs = 0): boolean {
+  const isDiscouraged = SHOULD_RETRY_FIELDS.some((name) => headers.get(name)?.toLowerCase() === 'false');
+  return isDiscouraged && waitMs <= HOUR_MS;
 }
 
 /** When the last of the spent budgets has room again. One that names no reset has room after its window. */

@@ -15,6 +15,7 @@ const trio = (pattern, limit, remaining, reset) =>
 /**
  * `budget` holds the fields of a spent budget, which the API also puts on the last response that it admits.
  * `refusal` holds those that only a refusal has. `waitMs` is what they ask for, and `limit` the limit they show.
+ * `pauseMs` is the wait after the last admitted response, where that is another.
  */
 export const PUBLIC_APIS = [
   {
@@ -114,11 +115,12 @@ export const PUBLIC_APIS = [
   {
     api: 'OpenAI',
     budget: {
-      ...trio('x-ratelimit-*-requests', 60, 0, '1m0.5s'),
+      ...trio('x-ratelimit-*-requests', 60, 0, '1m30s'),
       ...trio('x-ratelimit-*-tokens', 150_000, 149_000, '400ms'),
     },
     body: { error: { message: 'Rate limit reached' } },
-    waitMs: 60_500,
+    // One of sixty requests refills in that time.
+    waitMs: 1500,
     limit: 60,
   },
   {
@@ -132,6 +134,7 @@ export const PUBLIC_APIS = [
     refusal: { 'retry-after': '30' },
     body: { type: 'error', error: { type: 'rate_limit_error', message: 'Rate limit exceeded' } },
     waitMs: 30_000,
+    pauseMs: 300,
     limit: 16_000,
   },
   {
