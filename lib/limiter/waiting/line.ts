@@ -20,8 +20,8 @@ export interface Room {
   readonly clock: Clock;
   /** The longest that a line goes without a look. */
   readonly pollMs: number;
-  /** Whether an earlier waiter of another line keeps this one from the bucket. */
-  isKeptFrom(line: Line, waiter: Waiter, bucketName: string): boolean;
+  /** The other lines whose first waiters came before this one, and keep it from the bucket. */
+  linesAhead(line: Line, waiter: Waiter, bucketName: string): Line[];
   /** The line has another first waiter, or keeps other buckets. */
   changed(line: Line): void;
   /** It takes no more waiters. */
@@ -101,6 +101,10 @@ export class Line {
   }
 
   private async step(first: Waiter): Promise<void> {
+    const ahead = this.lookouts.flatMap(({ name }) => this.room.linesAhead(this, first, name));
+    // A line that has not had to wait is about to be served, which is no cause to give up or to make a claim.
+    if (ahead.some((line) => !line.hasWaited)) return this.alarm.sleep(SHORTEST_POLL_MS);
+
     await this.room.limiter.whenSwitchesAreCurrent();
     const hits = first.acquisition.hits();
     const arrived = [...this.unchecked];
@@ -114,6 +118,10 @@ export class Line {
     this.hasWaited = true;
     await this.keepPlace(first, hits, standings);
     if (!first.hasEnded) await this.sleep(Math.min(waitMs, this.room.pollMs));
+  }
+
+  private isKeptFrom(waiter: Waiter, bucketName: string): boolean {
+    return this.room.linesAhead(this, waiter, bucketName).length > 0;
   }
 
   /** A policy that can refuse nobody is charged with the others, and is never waited for. */
@@ -158,7 +166,7 @@ export class Line {
     const { windowMs } = hit.budget;
     if (!this.binds(hit)) return { windowMs, waitMs: 0, stuckMs: undefined };
     const { name, waitMs, claim } = lookout;
-    const isBehind = this.room.isKeptFrom(this, first, name) || claim.isBehindOther(this.sinceMs);
+    const isBehind = this.isKeptFrom(first, name) || claim.isBehindOther(this.sinceMs);
     if (waitMs !== undefined && (waitMs > 0 || !isBehind)) {
       this.stuckSince.delete(lookout);
       return { windowMs, waitMs, stuckMs: undefined };
@@ -176,7 +184,7 @@ export class Line {
     if (this.lent.size !== lent.size || [...lent].some((name) => this.keeps(name))) room.changed(this);
 
     // A line that is behind another of this process makes no claim, or each might wait for the other.
-    const isBehind = lookouts.some(({ name }) => room.isKeptFrom(this, first, name));
+    const isBehind = lookouts.some(({ name }) => this.isKeptFrom(first, name));
     await Promise.all(
       lookouts.map(({ claim }, at) =>
         kept[at] && !isBehind ? claim.make(this.sinceMs, room.pollMs) : claim.drop(),
@@ -186,7 +194,7 @@ export class Line {
 
   /** Serves the first waiter, and with it as many of the next as there is room for. */
   private async serveRound(first: Waiter): Promise<void> {
-    const { lookouts, room } = this;
+    const { lookouts } = this;
     const share = this.hasWaited ? SHARE_OF_A_ROUND : 1;
     const left = lookouts.map((it) => Math.min(it.room, Math.ceil(share * it.size)));
     const takes: Promise<boolean>[] = [];
@@ -195,7 +203,7 @@ export class Line {
       const hits = this.hitsOf(waiter);
       if (hits === undefined) continue;
       const mayGo = (hit: PolicyHit, at: number): boolean =>
-        !this.binds(hit) || (hit.cost <= left[at]! && !room.isKeptFrom(this, waiter, lookouts[at]!.name));
+        !this.binds(hit) || (hit.cost <= left[at]! && !this.isKeptFrom(waiter, lookouts[at]!.name));
       if (waiter !== first && (takes.length === MOST_IN_A_ROUND || !hits.every(mayGo))) break;
       hits.forEach(({ cost }, at) => (left[at]! -= cost));
       takes.push(this.take(waiter, hits));

@@ -86,13 +86,10 @@ export class WaitingRoom implements Room {
     await Promise.all(this.running);
   }
 
-  isKeptFrom(own: Line, waiter: Waiter, bucketName: string): boolean {
-    for (const line of this.linesOfBucket.get(bucketName) ?? []) {
-      const { first } = line;
-      if (line !== own && first !== undefined && first.place < waiter.place && line.keeps(bucketName))
-        return true;
-    }
-    return false;
+  linesAhead(own: Line, { place }: Waiter, bucketName: string): Line[] {
+    return [...(this.linesOfBucket.get(bucketName) ?? [])].filter(
+      (line) => line !== own && (line.first?.place ?? Infinity) < place && line.keeps(bucketName),
+    );
   }
 
   changed(line: Line): void {

@@ -108,8 +108,9 @@ describe.each(STORES)('acquire in %s', (_, storeOf) => {
   });
 
   test('with maxWaitMs: 0, calls that there is room for pass', async () => {
-    const { job, served } = await start({ calls: { limit: 3 } });
-    await Promise.all([1, 2, 3, 4].map((name) => job(name, 'calls', { maxWaitMs: 0 })));
+    const { job, served } = await start({ calls: { limit: 3 }, tokens: { limit: 9 } });
+    const sets = ['calls', { calls: 1, tokens: 1 }, 'calls', 'calls'];
+    await Promise.all(sets.map((set, at) => job(at + 1, set, { maxWaitMs: 0 })));
     expect(served).toEqual([1, 2, 3]);
   });
 
