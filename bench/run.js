@@ -5,6 +5,7 @@ import { spawnSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { format, resolveConfig } from 'prettier';
+import { fleet } from './client/fleet.js';
 import { job, outage } from './client/index.js';
 import { cluster } from './decisions/cluster.js';
 import { bytes, edge } from './decisions/footprint.js';
@@ -31,6 +32,7 @@ const SECTIONS = {
   edge,
   job,
   outage,
+  fleet,
 };
 const PAGE = new URL('../docs/performance.md', import.meta.url);
 

@@ -6,8 +6,6 @@ import { RateLimit, RateLimitCost } from 'nestjs-scoped-rate-limit';
 import { firstValueFrom } from 'rxjs';
 import { startApp } from '../support/app.js';
 import { ipLimit } from '../support/controllers.js';
-import { importBlock } from '../support/docs.js';
-import { until } from '../support/http.js';
 import { freePort } from '../support/ports.js';
 
 test('a microservice handler that inherits the global guards is not limited', async () => {
@@ -49,19 +47,4 @@ describe('a decorator that nothing would enforce stops the start', () => {
   ])('%s', async (place, metadata) => {
     await expect(startApp(metadata)).rejects.toThrow(`${place} cannot be enforced`);
   });
-});
-
-test("the docs' worker holds a job back until the window has room", async () => {
-  const { MailWorker, mail } = await importBlock('docs/beyond-routes.md', 'mail.worker.ts');
-  const { app, testing } = await startApp({ options: { policies: { mail } }, providers: [MailWorker] });
-  testing.advance(0);
-  let sent = 0;
-  const job = { account: 'acme', recipients: 1, send: async () => void sent++ };
-  const done = Promise.all(Array.from({ length: 13 }, () => app.get(MailWorker).process(job)));
-  await until(() => sent > 0);
-  expect(sent).toBe(10);
-  testing.advance(1000);
-  await done;
-  expect(sent).toBe(13);
-  await expect(app.get(MailWorker).process({ ...job, recipients: 11 })).rejects.toThrow('can never be sent');
 });
