@@ -148,6 +148,10 @@ describe('a response that advises against a retry', () => {
 
   it.each([
     ['a 429 for a cost that can never fit', refusal('60')],
+    [
+      'the same under a quota, in the scoped contract',
+      [...refusal('86400'), { detail: { retryable: false } }],
+    ],
     ['a 429 that names no wait', [429, { 'x-should-retry': 'False' }]],
     ['a 502', [502, { 'x-should-retry': 'false' }]],
     ["Stripe's 503", [503, { 'stripe-should-retry': 'false' }]],
@@ -156,6 +160,14 @@ describe('a response that advises against a retry', () => {
     const fetch = client();
     await runJob(2, 1, () => statusOf(fetch(url)));
     expect([statuses(fetch), pauseMs(fetch)]).toEqual([[reply[0], 200], 0]);
+  });
+
+  it('holds back no other call if it is for a quota that shows room', async () => {
+    const headers = { ratelimit: '"ai";r=900;t=86400', 'retry-after': '86400', 'x-should-retry': 'false' };
+    const { url } = await serve([429, headers], OK);
+    const fetch = client();
+    await expect(fetch(url)).rejects.toMatchObject({ attempts: 1 });
+    expect(await statusOf(fetch(url))).toBe(200);
   });
 
   it('gives up at once on a spent quota, unless maxWaitMs is long enough to wait it out', async () => {

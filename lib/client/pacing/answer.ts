@@ -1,7 +1,7 @@
-import { readLimits, type Reading } from '../wire/readings.js';
+import { isSpent, readLimits, type Reading } from '../wire/readings.js';
 import type { Refusal, RefusalKind } from '../wire/refusal.js';
 import { ifSane, isCached } from '../wire/values.js';
-import { refusalResetMs } from '../wire/waits.js';
+import { discouragesRetry, refusalResetMs } from '../wire/waits.js';
 
 const MAX_READINGS = 8;
 
@@ -23,8 +23,6 @@ export function readAnswer(
   maxWaitMs: number,
 ): Answer {
   if (isCached(headers) || (redirected && new URL(url).origin !== origin)) return {};
-  // A call that no wait would help says nothing of the room for others.
-  if (refusal?.isFinal) return {};
   const readings = readLimits(headers);
   const counts = readings
     .filter((reading): reading is Count => reading.remaining !== undefined)
@@ -32,6 +30,10 @@ export function readAnswer(
     .slice(0, MAX_READINGS);
   // An error without readings may come from a proxy.
   if (!refusal) return status >= 400 && counts.length === 0 ? {} : { counts };
+
+  // A call that was refused for its own cost says nothing of the room for others.
+  const hasRoom = counts.length > 0 && !counts.some(isSpent);
+  if (refusal.isFinal || (refusal.kind === 'quota' && hasRoom && discouragesRetry(headers))) return {};
 
   // A wait that no call can sit out would close the route, so a reset beside it is tried first.
   const askedMs = ifSane(refusal.retryAfterMs);

@@ -117,8 +117,8 @@ function asRefilling(reading: Reading): Reading {
 function windowOf(limit: number | undefined, policies: List): number | undefined {
   const windows = policies
     .filter(([quota]) => quota === limit)
-    .map(([, parameters]) => parameters.get('w') ?? parameters.get('window'));
-  return toMs(windows.find((window) => window !== undefined)) || undefined;
+    .map(([, parameters]) => toMs(parameters.get('w') ?? parameters.get('window')));
+  return windows.find(Boolean);
 }
 
 function parseField<T>(field: string | null, parse: (field: string) => T): T | undefined {

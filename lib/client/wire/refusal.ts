@@ -60,7 +60,7 @@ export async function parseRefusal(response: Response): Promise<Refusal | undefi
     status,
     scope,
     retryAfterMs,
-    isFinal: isFinal(headers, retryAfterMs) || undefined,
+    isFinal: scoped.retryable === false || isFinal(headers, retryAfterMs) || undefined,
     message,
   } as const;
 

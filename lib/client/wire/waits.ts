@@ -14,13 +14,16 @@ export function readRetryAfterMs(headers: Headers): number | undefined {
   return isCached(headers) ? undefined : chooseWaitMs(WAIT_FIELDS.map((name) => readTimeMs(headers, name)));
 }
 
+export function discouragesRetry(headers: Headers): boolean {
+  return SHOULD_RETRY_FIELDS.some((name) => headers.get(name)?.toLowerCase() === 'false');
+}
+
 /**
  * Whether the server says that no retry will help. Beside a wait of over an hour, the same field only keeps an SDK from
  * sleeping that long: such a wait does help, and `maxWaitMs` decides.
  */
 export function isFinal(headers: Headers, waitMs = 0): boolean {
-  const isDiscouraged = SHOULD_RETRY_FIELDS.some((name) => headers.get(name)?.toLowerCase() === 'false');
-  return isDiscouraged && waitMs <= HOUR_MS;
+  return discouragesRetry(headers) && waitMs <= HOUR_MS;
 }
 
 /** When the last of the spent budgets has room again. One that names no reset has room after its window. */
