@@ -1,4 +1,4 @@
-import type { Clock } from '../../core/clock.js';
+import { wallMsOf, type Clock } from '../../core/clock.js';
 import { sizeOf, type Outcome } from '../../meters/hit.js';
 import { meterOf } from '../../meters/meters.js';
 import type { Policy } from '../../policy/policy.js';
@@ -74,7 +74,7 @@ export class Lookout {
       };
     });
     const best = sights.toSorted((one, other) => one.waitMs - other.waitMs || other.room - one.room)[0]!;
-    const endWaitMs = this.clock.heldMs === undefined ? periodEndWaitMs(hit, this.clock.wallMs()) : 0;
+    const endWaitMs = this.clock.heldMs === undefined ? periodEndWaitMs(hit, wallMsOf(this.clock)) : 0;
     const isOpenEnded = best.waitMs > 0 && (limit === 0 || meterOf(hit.budget).isSlot);
     this.way = sights.indexOf(best);
     this.waitMs = isOpenEnded ? undefined : Math.max(best.waitMs, endWaitMs);
