@@ -14,6 +14,7 @@ import { repeat, statuses } from '../support/http.js';
 const policies = { token: { by: 'token', limit: 2 } };
 const sign = (sub, jti) => new JwtService({ secret: 'secret' }).sign({ sub, jti: `${jti}` });
 const LIMITED = [200, 200, 429];
+const SAML = 'urn:oasis:names:tc:SAML:2.0:nameid-format';
 
 describe.each(ADAPTERS)('on %s', (adapter) => {
   const start = (guards, rest, options) =>
@@ -53,6 +54,8 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     [{ auth: { payload: { sub: 'claim' } } }, 'claim'],
     [{ session: { id: 's', user: { id: 'held' } } }, 'held'],
     [{ session: { id: 's', passport: { user: 9 } } }, '9'],
+    [{ user: { id: Buffer.from('text') } }, 'text'],
+    [{ user: { nameID: 'saml', nameIDFormat: `${SAML}:persistent` } }, 'saml'],
   ])('the credential of %j is %s', async (members, subject) => {
     const { get, limiter, logs } = await start([setting(members)]);
     expect((await get('/a')).status).toBe(200);
@@ -115,7 +118,12 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     });
   });
 
-  test.each([{ sessionId: 's', hash: 'hunter2' }, { id: {} }, true])(
+  test.each([
+    { sessionId: 's', hash: 'hunter2' },
+    { id: {} },
+    true,
+    { nameID: 'once', nameIDFormat: `${SAML}:transient` },
+  ])(
     'a user of the unknown shape %j is counted by its Authorization value, or else its address',
     async (user) => {
       const { get, logs } = await start([setting({ user })]);
@@ -131,9 +139,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
         (await get('/a', { from: '127.0.0.2' })).status,
       ]).toEqual([200, 200]);
       expect(logs).toEqual([
-        expect.stringMatching(
-          /^warn: (?!.*hunter2).*credential: \(request\) => request.user\?\.(sessionId|id)$/,
-        ),
+        expect.stringMatching(/^warn: request.user has no(?!.*(hunter2|=>|user\??\.\w)).*credential option/),
       ]);
     },
   );
