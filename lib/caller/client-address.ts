@@ -6,6 +6,7 @@ import { forwardedBy } from './forwarded-by.js';
 import { hostingOf } from './hosting.js';
 import { textOf } from './identifier.js';
 import { behindProxies, countingHops, type IsProxy } from './proxies.js';
+import { ProxyAdvice } from './proxy-advice.js';
 
 export interface AddressSettings {
   readonly clientAddress?: (request: HttpRequest) => string | undefined;
@@ -14,9 +15,15 @@ export interface AddressSettings {
   readonly ipv6Prefix: number;
 }
 
-const FIX =
-  'Set the proxies option of RateLimitModule to the number of proxies in front of the app, such as proxies: 1, ' +
-  "or to their addresses. It takes the place of Express's 'trust proxy' and Fastify's trustProxy.";
+const ON_EDGE =
+  'A request came through more proxies than the one that this platform vouches for. If they are its edge, as on ' +
+  "Firebase Hosting and App Hosting, callers share the edge's budgets.";
+const TRUSTS_ALL =
+  'The app trusts every proxy hop, so a caller could choose its own address. The limiter believes ' +
+  'only the last X-Forwarded-For entry, and only from a peer on a private network.';
+const UNNAMED =
+  'A request came with a forwarded address from a peer that the app has not named as a proxy. ' +
+  "If the app runs behind one, all callers share that proxy's budget.";
 
 /** The framework's `request.ip`, for a request of Node's that the framework has not seen. */
 export type AddressOf = (request: Pick<HttpRequest, 'headers' | 'socket'>) => string | undefined;
@@ -59,12 +66,15 @@ export class ClientAddress {
   /** The connections of believed proxies. To ask the framework about one again costs as much as all the counting. */
   private readonly fromProxies = new WeakSet<Socket>();
   private known: Habits | undefined;
+  private readonly advice: ProxyAdvice;
 
   constructor(
     private readonly settings: AddressSettings,
     private readonly addressOf: AddressOf,
     private readonly notices: Notices,
-  ) {}
+  ) {
+    this.advice = new ProxyAdvice(notices);
+  }
 
   /** The address as it was reported, which may be any text. Undefined if the app's function gives none. */
   of(request: HttpRequest, peer: string | undefined): string | undefined {
@@ -139,21 +149,17 @@ export class ClientAddress {
       return chosen;
     }
     if (hosting !== undefined && !isPublicAddress(peer ?? '')) {
-      return vouched || behindProxies(peer, forwardedFor, countingHops(hosting.hops));
+      const address = vouched || behindProxies(peer, forwardedFor, countingHops(hosting.hops));
+      if (hosting.hasEdge && address !== forwardedFor) this.advice.give(ON_EDGE, address, request);
+      return address;
     }
     if (believesAll) {
-      this.notices.warn(
-        'The app trusts every proxy hop, so a caller could choose its own address. The limiter believes ' +
-          `only the last X-Forwarded-For entry, and only from a peer on a private network. ${FIX}`,
-      );
+      this.advice.give(TRUSTS_ALL, undefined, request);
       return isPublicAddress(peer ?? '') ? peer : behindProxies(peer, forwardedFor, LAST_HOP);
     }
     // A trusted proxy that forwards a request from its own machine names itself.
     if (forwardedFor?.split(',').every((hop) => hop.trim() === peer)) return peer;
-    this.notices.warn(
-      'A request came with a forwarded address from a peer that the app has not named as a proxy. ' +
-        `If the app runs behind one, all callers share that proxy's budget. ${FIX}`,
-    );
+    this.advice.give(UNNAMED, undefined, request);
     return peer;
   }
 

@@ -21,6 +21,8 @@ const APPENDED = {
   "Google's load balancer": (caller) => `${caller},34.120.0.1`,
   'CloudFront or Cloudflare': (caller, n) => `${caller}, 130.176.0.${n}`,
   'Front Door': (caller, n) => `${caller}, 147.243.0.${n}:${50_000 + n}`,
+  Railway: (caller, n) => `${caller}, 152.233.33.${n}`,
+  Render: (caller, n) => `${caller}, 172.71.0.${n}, 10.19.6.53`,
 };
 const DOCUMENTED = [...readPage('docs/callers.md').matchAll(/^\| (.+?) +\| `proxies: (\d)`/gm)].map((it) =>
   it.slice(1),
@@ -218,6 +220,65 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       await expectApart(async (_forged, caller) => (await mended.get('/a', through(caller))).status);
     },
   );
+
+  describe('the advice', () => {
+    const advised = (logs) => logs.map((line) => /set (proxies: \d+)/.exec(line)[1]);
+    /** Caller `n` through one of six edges. */
+    const onRender = (n) => APPENDED.Render(`203.0.113.${n}`, n % 6);
+    const onFirebase = (n) => `203.0.113.${n}, 35.219.200.${n % 6}, 192.178.13.${n % 2}`;
+    const CLOUD_RUN = { K_SERVICE: 'api', K_REVISION: 'api-1' };
+
+    test.each([
+      ['no setting', {}, {}, 2],
+      ['every hop trusted', {}, { trustProxy: true }, 2],
+      ['proxies: 1', { proxies: 1 }, {}, 1],
+      ['proxies: 2', { proxies: 2 }, {}, 1],
+      ['proxies: 3', { proxies: 3 }, {}, 0],
+    ])('on Render with %s is proxies: 3 and nothing else', async (_name, options, rest, lines) => {
+      const { get, logs } = await start(options, rest);
+      await repeat(24, (n) => get('/a', forwarded(onRender(n))));
+      expect(advised(logs)).toEqual(Array(lines).fill('proxies: 3'));
+    });
+
+    test('passes over the entries that some callers write themselves', async () => {
+      const { get, logs } = await start({ proxies: 1 });
+      await repeat(24, (n) => get('/a', forwarded(`${n % 3 ? `9.9.9.${n}, ` : ''}${onRender(n)}`)));
+      expect(advised(logs)).toEqual(['proxies: 3']);
+    });
+
+    test('is corrected if the first caller wrote one, and is never raised', async () => {
+      const { get, logs } = await start({ policies: ipLimit(9).policies });
+      const written = ['9.9.9.9, ', '', '9.9.9.8, 9.9.9.9, ', ''];
+      await repeat(4, (n) => get('/a', forwarded(written[n] + onRender(n))));
+      expect(advised(logs)).toEqual(['proxies: 4', 'proxies: 3']);
+    });
+
+    test('is not given where refused callers show that the setting is right', async () => {
+      const { get, logs } = await start({ proxies: 1, ...ipLimit(0) });
+      await repeat(16, (n) => get('/a', forwarded(`${n % 4 ? `9.9.9.${n}, ` : ''}203.0.113.${n}`)));
+      expect(logs).toEqual([]);
+    });
+
+    test('comes with the first request on Firebase App Hosting, and keeps callers apart', async () => {
+      onPlatform({ ...CLOUD_RUN, FIREBASE_CONFIG: '{}' });
+      const { get, logs } = await start();
+      await get('/a', forwarded('203.0.113.9'));
+      expect(logs).toEqual([]);
+      await get('/a', forwarded(onFirebase(1)));
+      expect(advised(logs)).toEqual(['proxies: 3']);
+
+      const mended = await start({ proxies: 3 });
+      const through = (forged, caller) => forwarded(`${forged}, ${caller}, 35.219.200.1, 192.178.13.1`);
+      await expectApart(async (...call) => (await mended.get('/a', through(...call))).status);
+    });
+
+    test('is given for an edge before a platform that shows no sign of it', async () => {
+      onPlatform(CLOUD_RUN);
+      const { get, logs } = await start();
+      await repeat(12, (n) => get('/a', forwarded(onFirebase(n))));
+      expect(advised(logs)).toEqual(['proxies: 3']);
+    });
+  });
 
   test('an allowlist that covers the proxy exempts only its own requests', async () => {
     const { get, logs } = await start({ allowlist: ['127.0.0.1'] });
