@@ -1,7 +1,13 @@
 import type { CanActivate, ExecutionContext } from '@nestjs/common';
 import type { ApplicationConfig } from '@nestjs/core';
 import { bindFilter, type AppFilters } from '../adapters/nest/filters.js';
-import { onSocketClient, SHOWS_HANDSHAKE, WEBSOCKETS } from '../adapters/nest/gateways.js';
+import {
+  bindDoor,
+  isConnectionHook,
+  onSocketAdapter,
+  SHOWS_HANDSHAKE,
+  WEBSOCKETS,
+} from '../adapters/nest/gateways.js';
 import { bindGuard } from '../adapters/nest/guards.js';
 import { rely } from '../adapters/reliance.js';
 import type { HttpRequest } from '../core/http.js';
@@ -22,8 +28,11 @@ function connectionOf(context: ExecutionContext): { guard: CanActivate; handshak
 /** A handler that the table does not know may be one of those that its gateway limits. */
 export function checkUnknownMessage(context: ExecutionContext, { handlers }: RouteTable): void {
   const gateway = context.getClass();
+  const messages = handlers.filter(
+    (it) => it.kind === 'message' && it.type === gateway && !isConnectionHook(it),
+  );
   rely(
-    !handlers.some(({ kind, type, places }) => kind === 'message' && type === gateway && places.length > 0),
+    messages.every(({ places }) => places.length === 0),
     {
       on: WEBSOCKETS,
       that: `guards are shown the method of ${gateway.name} that handles a message, or a function with its metadata`,
@@ -50,8 +59,11 @@ export function limitGateways(
   guard: CanActivate,
   filters: AppFilters,
 ): void {
-  onSocketClient(config, (client, ...rest) =>
-    connections.set(client, { guard, handshake: handshakeOf(client as SocketClient, ...rest) }),
+  onSocketAdapter(config, (adapter) =>
+    bindDoor(adapter, () => ([client, ...rest], connect) => {
+      connections.set(client as object, { guard, handshake: handshakeOf(client as SocketClient, ...rest) });
+      connect();
+    }),
   );
   for (const handler of handlers) {
     bindGuard(handler.type, firstGuard, 'first');

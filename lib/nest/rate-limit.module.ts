@@ -31,7 +31,8 @@ import { RateLimitConfigError } from '../core/validation.js';
 import { awaitsEnd } from '../policy/policy.js';
 import { checkRoutes } from '../routes/checks.js';
 import type { Handler } from '../routes/route.js';
-import { checkDecorators, discoverHandlers, gatewayHandlers } from './discovery.js';
+import { ConnectionLimits } from './connections.js';
+import { checkDecorators, connectionHandlers, discoverHandlers, gatewayHandlers } from './discovery.js';
 import { Engine } from './engine.js';
 import { limitGateways } from './gateways.js';
 import { IpThrottleGuard } from './ip-throttle.guard.js';
@@ -100,6 +101,7 @@ export class RateLimitModule
   implements OnModuleInit, OnApplicationBootstrap, OnApplicationShutdown
 {
   private readonly checkAdapter: () => void;
+  private readonly connections: ConnectionLimits;
 
   static override forRoot(options: RateLimitOptions = {}): DynamicModule {
     return super.forRoot(options);
@@ -131,6 +133,7 @@ export class RateLimitModule
     messages.forEach(guardLast);
     for (const message of messages) checkMessageName(message, engine.reliances);
     if (messages.length > 0) limitGateways(messages, config, guard, engine.filters);
+    this.connections = new ConnectionLimits(connectionHandlers(modules), engine, modules, config);
     this.checkAdapter = onAdapter(adapterHost, (adapter) => {
       engine.platform = platformOf(adapter, engine.reliances);
       beforeRouting(adapter, engine.reliances, () => this.limitHttp(adapter));
@@ -159,6 +162,7 @@ export class RateLimitModule
     const table = engine.fixTable();
     const { gate, platform, settings, reliances } = engine;
     checkRoutes(table, settings).forEach((warning) => engine.log.warn(warning));
+    this.connections.check(table);
     table.handlers.filter(({ kind }) => kind !== 'message').forEach(guardLast);
     engine.filters.order(reliances);
 

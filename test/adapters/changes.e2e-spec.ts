@@ -32,6 +32,7 @@ const fastify = { adapter: 'fastify' };
 const node = { adapter: 'node' };
 const apollo = { driver: 'apollo', calls: 'field' };
 const gateway = { calls: 'message' };
+const lobby = { calls: 'connection' };
 const REFUSED = 'RATE_LIMITED';
 
 const rename = (path, name) => [path, name, `${name}Renamed`];
@@ -81,6 +82,14 @@ const STOPS = [
   ['Mercurius declares its socket by another way', { ...fastify, driver: 'mercurius' }, 'mercurius', 'wsHandler',
     ['mercurius/lib/subscription.js', 'wsHandler:', 'socketHandler:']],
   ['the key of a message handler changes', gateway, websockets, 'cannot be enforced', rename(websockets, 'websockets:message_mapping')],
+  ["a gateway's afterInit() is taken from its class", lobby, websockets, 'afterInit()',
+    [websockets, 'if (instance.afterInit)', 'if (Object.getPrototypeOf(instance).afterInit)']],
+  ['a WebSocket adapter is set by another way, and connections are limited', lobby, websockets, 'afterInit()',
+    [`${core}/nest-application.js`, 'this.config.setIoAdapter(adapter)', 'this.config.ioAdapter = adapter']],
+  ["Nest listens for a server's clients by itself", lobby, websockets, 'bindClientConnect()',
+    [websockets, 'adapter.bindClientConnect(server, handler)', "server.on('connection', handler)"]],
+  ...['_fns', '_opts'].map((name) =>
+    [`socket.io renames ${name}`, { ...lobby, socketIo: true }, 'socket.io', name, rename('socket.io/dist/', name)]),
 ];
 
 // These also have the answers to three calls.
@@ -103,6 +112,8 @@ const FAILS = [
     ['error', 'error', 'error'], rename('subscriptions-transport-ws/dist/server.js', 'upgradeReq')],
   ['a WebSocket adapter is set by another way', gateway, websockets, 'bindClientConnect()', ['exception', 'exception', 'exception'],
     [`${core}/nest-application.js`, 'this.config.setIoAdapter(adapter)', 'this.config.ioAdapter = adapter']],
+  ["the ws adapter does not pass on a client's request", lobby, websockets, 'bindClientConnect()', ['exception', 'exception', 'exception'],
+    ['@nestjs/platform-ws', 'callback(client, request, ...rest)', 'callback(client)']],
   ["a gateway's guards are shown another function", gateway, websockets, 'method of Chat', ['exception', 'exception', 'exception'],
     [websockets, 'tryActivate(guards, args, instance, callback,', 'tryActivate(guards, args, instance, () => {},']],
 ];

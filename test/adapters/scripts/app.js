@@ -12,6 +12,7 @@ const {
   driver,
   slots,
   inTest,
+  socketIo,
   path = 'open',
 } = JSON.parse(process.argv[2]);
 
@@ -67,14 +68,18 @@ if (driver) {
   metadata.providers.push(Fields);
 }
 
-if (calls === 'message') {
+const hasGateway = calls === 'message' || calls === 'connection';
+if (hasGateway) {
   const { SubscribeMessage, WebSocketGateway } = await import('@nestjs/websockets');
   class Chat {
     say() {
       return { event: 'said' };
     }
+    handleConnection() {}
   }
-  decorate(Chat, 'say', SubscribeMessage('say'), RateLimit(2), ...(slots ? [RateLimit('slots')] : []));
+  decorate(Chat, 'say', SubscribeMessage('say'));
+  const limited = calls === 'message' ? 'say' : 'handleConnection';
+  decorate(Chat, limited, RateLimit(2), ...(slots ? [RateLimit('slots')] : []));
   WebSocketGateway()(Chat);
   metadata.providers.push(Chat);
 }
@@ -101,7 +106,8 @@ async function start() {
     middlewareCalls++;
     next();
   });
-  if (calls === 'message') app.useWebSocketAdapter(new (await import('@nestjs/platform-ws')).WsAdapter(app));
+  if (hasGateway && !socketIo)
+    app.useWebSocketAdapter(new (await import('@nestjs/platform-ws')).WsAdapter(app));
   await app.listen(0, '127.0.0.1');
   return `127.0.0.1:${app.getHttpServer().address().port}`;
 }
@@ -111,11 +117,14 @@ async function exchange(url, protocol, ...messages) {
   const { WebSocket } = await import('ws');
   const socket = new WebSocket(url, protocol);
   const closed = once(socket, 'close').then(([, reason]) => [JSON.stringify({ closed: `${reason}` })]);
+  // A refused connection is answered as it opens.
+  let next = once(socket, 'message');
   await once(socket, 'open');
   let answer;
   for (const message of messages) {
     socket.send(JSON.stringify(message));
-    [answer] = await Promise.race([once(socket, 'message'), closed]);
+    [answer] = await Promise.race([next, closed]);
+    next = once(socket, 'message');
   }
   return JSON.parse(answer);
 }
@@ -151,6 +160,7 @@ const callers = {
     const { event, data } = await exchange(`ws://${host}`, undefined, { event: 'say' });
     return data?.code ?? event;
   },
+  connection: (host) => callers.message(host),
 };
 
 // graphql-ws reports to the console.
