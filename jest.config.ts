@@ -22,6 +22,7 @@ const nest11 = `^((?:${Object.keys(devDependencies).join('|')})(?:/.*)?)$`;
 /** The suites that need a program besides Redis, install packages, or wait out faults in real time. */
 const SLOW = [
   'adapters/',
+  'auth-sdks/',
   'faults/',
   'oldest/',
   'package/(install|peers|docs)',

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # scripts/test.sh         the quick suites, which need only Node and redis-server
-# scripts/test.sh --all   also lint, types, the slow suites, Nest 11 and the oldest versions that the package allows;
-#                         it installs the programs that those need
+# scripts/test.sh --all   also lint, types, the slow suites, Nest 11, the oldest versions that the package allows and
+#                         the authentication SDKs; it installs the programs that those need
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -39,6 +39,7 @@ case "$*" in
   npm ci
   npm ci --prefix test/nest11
   npm ci --prefix test/oldest
+  npm ci --prefix test/auth-sdks
   npm run lint
   luacheck lib
   npm run typecheck
