@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { afterEach, describe, expect, test } from '@jest/globals';
+import { Injectable, Scope } from '@nestjs/common';
 import { IoAdapter } from '@nestjs/platform-socket.io';
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
@@ -141,6 +142,13 @@ describe.each(Object.keys(CLIENTS))('on %s', (kind) => {
     expect(await events({}, {})).toEqual(['pong', 'refused']);
     socket.close();
     await until(async () => (await limiter.inspect('open', '203.0.113.1')).remaining === 1);
+    expect(await events({}, {})).toEqual(['pong', 'refused']);
+  });
+
+  test('a request-scoped gateway is limited too', async () => {
+    const { events } = await start([
+      gatewayOf([RateLimit(1)], { onClass: [Injectable({ scope: Scope.REQUEST })] }),
+    ]);
     expect(await events({}, {})).toEqual(['pong', 'refused']);
   });
 

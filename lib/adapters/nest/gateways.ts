@@ -84,9 +84,12 @@ export function onGatewayServer(
   listener: (server: unknown) => void,
 ): void {
   const instances = [...modules.values()].flatMap(({ providers }) =>
-    Array.from(providers.values(), ({ instance }) => instance as Gateway | undefined),
+    Array.from(providers.values(), ({ instance }): unknown => instance),
   );
-  for (const gateway of new Set(instances.filter((it) => it?.constructor === type) as Gateway[])) {
+  // A provider may be a proxy that fails on reading a member.
+  const isOfType = (it: unknown): it is Gateway =>
+    Reflect.getPrototypeOf(Object(it) as object)?.constructor === type;
+  for (const gateway of new Set(instances.filter(isOfType))) {
     const { afterInit } = gateway;
     gateway.afterInit = (server, ...rest) => {
       listener(server);
