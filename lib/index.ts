@@ -49,3 +49,6 @@ export type { OwnBudgets } from './routes/places.js';
 export { memoryStore, type MemoryStoreOptions } from './stores/memory/memory-store.js';
 export { redisStore, type RedisStoreOptions } from './stores/redis/redis-store.js';
 export type { RedisClient } from './stores/redis/source.js';
+export type { PlanTerms } from './meters/amount.js';
+export type { BillingPeriod } from './meters/quota/billing.js';
+export type { CallEnd } from './policy/policy.js';

@@ -36,22 +36,22 @@ export class Subjects {
   }
 
   /** Undefined if the request has no key for the policy. `address` is the subject of the caller's address. */
-  ofRequest(policy: Policy, request: HttpRequest, address: string): string | undefined {
+  ofRequest(policy: Policy, request: HttpRequest, address: string, args?: unknown): string | undefined {
     const { by, key, name } = policy;
     if (by === 'ip') return address;
     if (by === 'token')
       return digestOf(this.credentials.idOf(request) ?? this.credentials.standInFor(request, address));
     if (by === 'bearer') return digestOf(BEARER.exec(request.headers.authorization ?? '')?.[1]);
-    const text = textOf(key!(request, { address }), `The key of policy '${name}'`);
+    const text = textOf(key!(request, { address, args }), `The key of policy '${name}'`);
     // An object where a key was expected is no key of anyone's.
     return text === null ? this.ofAddress(address) : digestOf(text);
   }
 
   /** The subject as the app knows it, for a listener of events. */
-  idOf({ by, key, name }: Policy, request: HttpRequest, address: string): string | undefined {
+  idOf({ by, key, name }: Policy, request: HttpRequest, address: string, args?: unknown): string | undefined {
     if (by === 'ip') return address;
     return (
-      (by === 'token' ? this.credentials.idOf(request) : textOf(key?.(request, { address }), name)) ??
+      (by === 'token' ? this.credentials.idOf(request) : textOf(key?.(request, { address, args }), name)) ??
       undefined
     );
   }

@@ -12,7 +12,9 @@ export type Refusal = {
   | {
       readonly kind: 'quota' | 'ban';
       readonly status: 429;
-      /** The violated policy with the longest wait. */
+      /** False if a cost is more than its budget can ever hold. */
+      readonly waitHelps: boolean;
+      /** The violated policy that no wait will mend, or else the one with the longest wait. */
       readonly decision: Decision;
       readonly violated: readonly Decision[];
     }
@@ -27,8 +29,8 @@ export interface HeaderDescription {
 }
 
 /**
- * What goes on the wire, as pure functions. The limiter itself adds the status, `Retry-After` and
- * `Cache-Control: no-store`.
+ * What goes on the wire, as pure functions. The limiter itself adds the status, `Retry-After`,
+ * `Cache-Control: no-store` and `X-Should-Retry`.
  */
 export interface Contract {
   /** The headers of any response. It is called after each stage with all decisions so far, at least one. */

@@ -32,6 +32,7 @@ export function withIetfFields(contract: Contract, options: IetfFieldsOptions = 
     const state = new Map<string, BareItem>().set(available, integer(decision.remaining));
     if (refillMs === undefined) policy.set('qu', 'concurrent-requests');
     else {
+      if (decision.unit !== undefined) policy.set('qu', decision.unit);
       policy.set('w', integer(wholeSeconds(refillMs)));
       state.set(window, integer(wholeSeconds(decision.resetMs)));
     }

@@ -1,6 +1,8 @@
 import { readFlag, readOptions } from '../core/validation.js';
 import type { Contract, Refusal } from './contract.js';
 import { withIetfFields, type IetfFieldsOptions } from './ietf-fields.js';
+import type { Decision } from '../limiter/decision.js';
+import { sizeOf } from '../meters/hit.js';
 
 export interface IetfContractOptions extends IetfFieldsOptions {
   /** Lengthen a 429's wait at random. Default: true. */
@@ -23,13 +25,19 @@ const PROBLEMS = {
   },
 };
 
+const tooLarge = ({ cost, unit = 'requests', limit, burst }: Decision): string =>
+  `The request costs ${cost}, above the quota of ${sizeOf(limit, burst)} ${unit}. Waiting will not help.`;
+
 function problemOf(refusal: Refusal): object {
   const { type, title, cause } = PROBLEMS[refusal.kind];
   return {
     type,
     title,
     status: refusal.status,
-    detail: `${cause} Retry in ${refusal.retryAfterSeconds} s.`,
+    detail:
+      refusal.kind === 'outage' || refusal.waitHelps
+        ? `${cause} Retry in ${refusal.retryAfterSeconds} s.`
+        : tooLarge(refusal.decision),
     'violated-policies': refusal.kind === 'outage' ? [] : refusal.violated.map(({ policy }) => policy),
   };
 }

@@ -13,6 +13,9 @@ export interface RefusalResponse {
 /** A `refuse` that says so gives a body alone, and one that repeats. A contract that replaces it says so afresh. */
 export type RepeatingRefuse = Contract['refuse'] & { repeats?: boolean };
 
+/** Some SDKs sleep through any `Retry-After`, unless they are told not to retry. */
+const LONGEST_RETRY_S = 3600;
+
 /** Whole seconds, rounded up. With `random` in [0, 1), up to a fifth longer: by 2 s at least and 30 s at most. */
 function retryAfter(waitMs: number, random: number): number {
   const seconds = Math.max(1, Math.ceil(waitMs / 1000));
@@ -36,7 +39,9 @@ class RepeatingResponse implements RefusalResponse {
 }
 
 function respond(contract: Contract, refusal: Refusal): RefusalResponse {
-  const always = { 'Retry-After': `${refusal.retryAfterSeconds}`, 'Cache-Control': 'no-store' };
+  const always: HeaderValues = { 'Retry-After': `${refusal.retryAfterSeconds}`, 'Cache-Control': 'no-store' };
+  if (refusal.retryAfterSeconds > LONGEST_RETRY_S || (refusal.kind !== 'outage' && !refusal.waitHelps))
+    always['X-Should-Retry'] = 'false';
   if ((contract.refuse as RepeatingRefuse).repeats) return new RepeatingResponse(contract, refusal, always);
   const { body, headers } = atOnce(contract.refuse(refusal), "The contract's refuse()", 'the body');
   return { refusal, body, headers: Object.assign({}, headers, always), repeats: false };
@@ -49,14 +54,16 @@ export function tooManyRequests(
   nowMs: number,
   random: number,
 ): RefusalResponse {
-  const decision = slowestViolated(decisions)!;
+  const slowest = slowestViolated(decisions)!;
   const violated = decisions.filter(({ allowed }) => !allowed);
+  const hopeless = violated.find(({ neverFits, paused }) => neverFits && !paused);
   return respond(contract, {
     kind: violated.some(({ banned }) => banned) ? 'ban' : 'quota',
     status: 429,
-    decision,
+    waitHelps: hopeless === undefined,
+    decision: hopeless ?? slowest,
     violated,
-    retryAfterSeconds: retryAfter(decision.retryAfterMs, contract.jitter ? random : 0),
+    retryAfterSeconds: retryAfter(slowest.retryAfterMs, contract.jitter ? random : 0),
     nowMs,
   });
 }

@@ -16,8 +16,10 @@ export const andThen = <T, R>(
 export const attempt = async <T>(ask: () => MaybePromise<T>): Promise<T> => ask();
 
 /** `Promise.all` for values that may all be there already. */
-export const allOf = <T>(values: readonly MaybePromise<T>[]): MaybePromise<T[]> =>
-  values.some((value) => value instanceof Promise) ? Promise.all(values) : (values as T[]);
+export const allOf = <T extends readonly unknown[]>(
+  values: T,
+): MaybePromise<{ -readonly [K in keyof T]: Awaited<T[K]> }> =>
+  values.some((value) => value instanceof Promise) ? Promise.all(values) : (values as never);
 
 /** What a function of the app's must give at once. A promise is a mistake, and must not reject unhandled. */
 export function atOnce<T>(value: T, source: string, expected: string): T {

@@ -32,6 +32,14 @@ export function readWhole(value: unknown, name: string, min: number, max = Numbe
   throw invalid(name, `a whole number${range}`, value);
 }
 
+/** An amount that is charged. A fraction is rounded up. */
+export function readUnits(value: unknown, name: string, min: number): number {
+  const units = fromDigits(value);
+  if (typeof units === 'number' && units >= 0 && Math.ceil(units) >= min && units <= Number.MAX_SAFE_INTEGER)
+    return Math.ceil(units);
+  throw invalid(name, min === 0 ? 'a number, 0 or more' : 'a number above 0', value);
+}
+
 /** Ten years: longer than any sensible duration, and within what the stored format can date. */
 const MAX_DURATION_MS = 10 * 366 * 86_400_000;
 

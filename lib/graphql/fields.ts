@@ -24,11 +24,16 @@ export class GraphqlFields {
   ) {}
 
   /** The call for a field of `found`. `asSeen` gives that request as the app's guards and functions know it. */
-  callOf(info: Info, found: HttpRequest | undefined, asSeen: (request: HttpRequest) => HttpRequest): Call {
+  callOf(
+    args: unknown,
+    info: Info,
+    found: HttpRequest | undefined,
+    asSeen: (request: HttpRequest) => HttpRequest,
+  ): Call {
     const request = found ?? this.nobody();
     const isOnSocket = (rawRequestOf(request) as { upgrade?: boolean }).upgrade;
     const owner = isOnSocket ? undefined : this.gate.find(request)?.call;
-    const call = new Call(this.calls, asSeen(owner?.request ?? request), owner?.response, owner);
+    const call = new Call(this.calls, asSeen(owner?.request ?? request), owner?.response, owner, args);
     this.fields.set(info, call);
     // Introspection reaches no guard, so a document that has any is charged for it as if it had no field.
     if (found === undefined || this.introspects(info)) return call;

@@ -11,6 +11,7 @@ export const errorMembersOf = ({
     status: refusal.status,
     retryAfterSeconds: refusal.retryAfterSeconds,
     policies: refusal.kind === 'outage' ? [] : refusal.violated.map(({ policy }) => policy),
+    ...(refusal.kind !== 'outage' && !refusal.waitHelps && { retryable: false }),
     response: body,
   },
 });

@@ -1,4 +1,5 @@
 import { sizeOf, UNLIMITED, type Meter, type Outcome } from '../meters/hit.js';
+import { unitOf } from '../meters/quota/billing.js';
 import type { PeriodUnit } from '../meters/quota/calendar.js';
 import type { Policy } from '../policy/policy.js';
 import type { PolicyHit } from './store.js';
@@ -22,6 +23,8 @@ export interface Decision {
   readonly burst?: number | undefined;
   /** The unit of a quota's period. */
   readonly period?: PeriodUnit | undefined;
+  /** What the policy counts, if not requests. */
+  readonly unit?: string | undefined;
   readonly cost: number;
   /** The units that would pass now. */
   readonly remaining: number;
@@ -31,6 +34,8 @@ export interface Decision {
   readonly resetMs: number;
   /** Whether the cost is more than the budget can ever hold, so that no wait will help. */
   readonly neverFits: boolean;
+  /** Set if the limit is 0 by an override or by `setLimit`, either of which may end. */
+  readonly paused?: true | undefined;
 }
 
 export function toDecision(hit: PolicyHit, outcome: Outcome): Decision {
@@ -46,12 +51,14 @@ export function toDecision(hit: PolicyHit, outcome: Outcome): Decision {
     windowMs: period === undefined ? budget.windowMs : period.endMs - period.startMs,
     meter: budget.meter,
     burst,
-    period: budget.calendar?.every,
+    period: budget.billing ? unitOf(period!) : budget.calendar?.every,
+    unit: budget.unit,
     cost,
     remaining: outcome.remaining,
     retryAfterMs: outcome.retryAfterMs,
     resetMs: outcome.resetMs,
     neverFits: cost > sizeOf(outcome.limit, burst),
+    paused: (outcome.limit === 0 && (hit.limit !== 0 || hit.isLimitSet)) || undefined,
   };
 }
 

@@ -3,11 +3,14 @@ import type { Clock } from '../core/clock.js';
 import type { HttpRequest } from '../core/http.js';
 import { allOf, andThen, isThenable, type MaybePromise } from '../core/maybe-promise.js';
 import { readBurst } from '../meters/amount.js';
-import { UNLIMITED } from '../meters/hit.js';
-import { DEFAULT_LIMIT, readComputedLimit, readCost, type Policy } from '../policy/policy.js';
-import { costOf, type Match } from '../routes/route.js';
+import { UNLIMITED, type Period } from '../meters/hit.js';
+import { DEFAULT_LIMIT, readCost, type Policy } from '../policy/policy.js';
+import { costOf, isEstimate, type Match } from '../routes/route.js';
 import type { Limiter } from './limiter.js';
 import type { PolicyHit } from './store.js';
+import { RateLimitConfigError } from '../core/validation.js';
+import { periodFrom, readBillingPeriod } from '../meters/quota/billing.js';
+import { PlanBudgets, readPlan, type Plan } from '../policy/plans.js';
 
 export type RequestFunction = (request: HttpRequest) => unknown;
 
@@ -16,6 +19,8 @@ export interface Asker {
   readonly request: HttpRequest;
   /** The subject of the caller's address. */
   readonly address: string;
+  /** The arguments of a GraphQL field. */
+  readonly args?: unknown;
   /** Until a guard is reached, the app's functions meet requests that they were not written for, and may fail. */
   readonly isGuarded: boolean;
   /** What a function of a limit or a cost gives. It is called once, however many policies use it. */
@@ -28,19 +33,20 @@ export interface HitTerms {
   readonly limit: number;
   readonly cost: number;
   readonly burst: number | undefined;
-  readonly anchorMs: number | undefined;
+  readonly anchorMs?: number | undefined;
+  readonly billed?: Period | undefined;
+  readonly isEstimate?: boolean;
 }
 
 const isHit = (hit: MaybePromise<PolicyHit | undefined>): hit is PolicyHit =>
   hit !== undefined && !(hit instanceof Promise);
-
-type TermName = 'limit' | 'cost' | 'burst' | 'anchor';
 
 /**
  * The one maker of hits. It is synchronous unless a function of the app's is not. A function that fails does not
  * make a request free: the hit is made all the same, and the asker is told.
  */
 export class Hits {
+  readonly plans = new PlanBudgets();
   /** The highest limit that each policy's function has given. It refuses nobody whom the function would admit. */
   private readonly highestLimits = new Map<Policy, number>();
 
@@ -51,18 +57,30 @@ export class Hits {
   ) {}
 
   make(budget: Policy, subject: string, partition: string, terms: HitTerms): PolicyHit {
-    const { limit, cost, burst, anchorMs } = terms;
-    const period = budget.calendar?.periodAt(this.clock.now(), anchorMs);
+    const { limit, cost, burst, anchorMs, billed, isEstimate } = terms;
+    const { calendar, billing, planTag } = budget;
+    const { switches } = this.limiter;
     return {
       budget,
       subject,
-      partition,
+      partition: partition + planTag,
       limit,
       cost,
       burst,
-      period,
-      shadow: this.limiter.switches.isShadow(budget),
+      period: billed
+        ? periodFrom(billed, this.clock.wallMs(), billing!, calendar!)
+        : calendar?.periodAt(this.clock.now(), anchorMs),
+      shadow: switches.isShadow(budget),
+      isEstimate,
+      isLimitSet: limit === 0 && switches.limitOf(budget) !== budget.limit,
     };
+  }
+
+  /** The budget in which a plan of a policy counts. `source` says where the plan comes from, for errors. */
+  budgetOf(policy: Policy, plan: Omit<Plan, 'limit'>, source: string): Policy {
+    const budget = this.plans.of(policy, plan, source);
+    if (budget.meter === policy.meter || this.limiter.store.meters?.includes(budget.meter!)) return budget;
+    throw new RateLimitConfigError(`${source} has a burst, but the store has no token bucket.`);
   }
 
   /** The hits that a request makes on `policies`. A policy for which it has no key makes none. */
@@ -76,54 +94,69 @@ export class Hits {
     if (subject === undefined) return undefined;
     const limit = this.limiter.switches.limitOf(policy);
     const cost = costOf(match.route, policy);
-    const { burst, calendar } = policy;
-    if (
+    const { burst, calendar, billing } = policy;
+    const isFixed =
       typeof limit === 'number' &&
       typeof cost === 'number' &&
-      typeof burst !== 'function' &&
-      !calendar?.anchor
-    )
-      return this.hitOn(policy, subject, match, { limit, cost, burst, anchorMs: undefined });
+      (burst === undefined || typeof burst === 'number');
+    if (isFixed && !calendar?.anchor && !billing)
+      return this.hitOn(policy, subject, match, { limit, cost, burst });
     return this.hitByFunctions(policy, subject, match, asker);
   }
 
-  /** Where a function has failed, its term is undefined and gets a stand-in. */
   private hitByFunctions(
     policy: Policy,
     subject: string,
     match: Match,
     asker: Asker,
   ): MaybePromise<PolicyHit | undefined> {
-    const terms = allOf([
-      this.termOf('limit', this.limiter.switches.limitOf(policy), policy, match, asker),
-      this.termOf('cost', costOf(match.route, policy), policy, match, asker),
-      this.termOf('burst', policy.burst, policy, match, asker),
-      this.termOf('anchor', policy.calendar?.anchor, policy, match, asker),
-    ]);
-    return andThen(
-      terms,
-      ([limit = this.highestLimits.get(policy) ?? DEFAULT_LIMIT, cost = 1, burst, anchorMs]) => {
-        if (policy.burst !== undefined) burst ??= limit || 1;
-        return this.hitOn(policy, subject, match, { limit, cost, burst, anchorMs });
-      },
-    );
+    const { route } = match;
+    const { calendar, billing } = policy;
+    const of = (what: string): string => `What the ${what} function of policy '${policy.name}' returns`;
+    const term = <T>(given: unknown, read: (value: unknown) => T): MaybePromise<T | undefined> =>
+      given === undefined ? undefined : this.termOf(given, read, policy, asker);
+    const terms = [
+      term(this.limiter.switches.limitOf(policy), (value) => this.planOf(policy, value, of('limit'))),
+      term(costOf(route, policy), (value) =>
+        readCost(value, `What the cost function of ${route.name} returns`),
+      ),
+      term(policy.burst === 'limit' ? undefined : policy.burst, (value) => readBurst(value, of('burst'))),
+      term(calendar?.anchor, (value) => calendar!.readAnchor(value, of('anchor'))),
+      term(billing?.current, (value) => readBillingPeriod(value, calendar!, of('period.current'))),
+    ] as const;
+    // Where a function has failed, its term is undefined and gets a stand-in.
+    return andThen(allOf(terms), ([plan, cost = 1, ownBurst, anchorMs, billed]) => {
+      const { budget = policy, limit = this.highestLimits.get(policy) ?? DEFAULT_LIMIT } = plan ?? {};
+      const burst = budget.burst && (plan?.burst ?? ownBurst ?? (limit || 1));
+      return this.hitOn(budget, subject, match, { limit, cost, burst, anchorMs, billed });
+    });
   }
 
   private hitOn(
-    policy: Policy,
+    budget: Policy,
     subject: string,
     { route, params }: Match,
     terms: HitTerms,
   ): PolicyHit | undefined {
     // A cost that names its policy may be settled later, so even 0 leaves a hit to correct.
-    const isFree =
-      terms.cost === 0 && (typeof route.cost !== 'object' || this.limiter.store.correct === undefined);
-    return isFree ? undefined : this.make(policy, subject, partitionOf(policy, route, params), terms);
+    const isCorrectable = typeof route.cost === 'object' && this.limiter.store.correct !== undefined;
+    if (terms.cost === 0 && !isCorrectable) return undefined;
+    const own = isCorrectable && isEstimate(route, budget) ? { ...terms, isEstimate: true } : terms;
+    return this.make(budget, subject, partitionOf(budget, route, params), own);
+  }
+
+  private planOf(policy: Policy, value: unknown, source: string): Plan & { budget: Policy } {
+    const plan = readPlan(value, source);
+    const { limit, windowMs, burst } = plan;
+    const isComputed = typeof this.limiter.switches.limitOf(policy) === 'function';
+    if (isComputed && limit !== UNLIMITED && limit > (this.highestLimits.get(policy) ?? 0))
+      this.highestLimits.set(policy, limit);
+    return { limit, windowMs, burst, budget: this.budgetOf(policy, plan, source) };
   }
 
   private subjectOf(policy: Policy, asker: Asker): string | undefined {
     try {
-      return this.subjects.ofRequest(policy, asker.request, asker.address);
+      return this.subjects.ofRequest(policy, asker.request, asker.address, asker.args);
     } catch (error) {
       this.failed(error, policy, asker);
       return asker.isGuarded ? this.subjects.ofAddress(asker.address) : undefined;
@@ -131,34 +164,21 @@ export class Hits {
   }
 
   /** A term as it is fixed, or as its function gives it. */
-  private termOf(
-    name: TermName,
-    term: number | RequestFunction | undefined,
+  private termOf<T>(
+    term: unknown,
+    read: (value: unknown) => T,
     policy: Policy,
-    match: Match,
     asker: Asker,
-  ): MaybePromise<number | undefined> {
-    if (typeof term !== 'function') return term;
+  ): MaybePromise<T | undefined> {
     try {
-      const value = asker.evaluate(term);
-      if (!isThenable(value)) return this.read(name, value, policy, match);
+      const value = typeof term === 'function' ? asker.evaluate(term as RequestFunction) : term;
+      if (!isThenable(value)) return read(value);
       return Promise.resolve(value)
-        .then((given) => this.read(name, given, policy, match))
+        .then(read)
         .catch((error) => this.failed(error, policy, asker));
     } catch (error) {
       return this.failed(error, policy, asker);
     }
-  }
-
-  private read(name: TermName, value: unknown, policy: Policy, { route }: Match): number | undefined {
-    if (name === 'cost') return readCost(value, `What the cost function of ${route.name} returns`);
-    const source = `What the ${name} function of policy '${policy.name}' returns`;
-    if (name === 'burst') return readBurst(value, source);
-    if (name === 'anchor') return policy.calendar!.readAnchor(value, source);
-    const limit = readComputedLimit(value, source);
-    if (limit !== UNLIMITED && limit > (this.highestLimits.get(policy) ?? 0))
-      this.highestLimits.set(policy, limit);
-    return limit;
   }
 
   /** That fails the request, unless the policy could not have refused it. */

@@ -1,13 +1,21 @@
 import { partitionOf, type Subjects } from '../caller/subjects.js';
-import { RateLimitConfigError, readOptions, readWhole, type Whole } from '../core/validation.js';
+import {
+  RateLimitConfigError,
+  optional,
+  readDuration,
+  readOptions,
+  readUnits,
+  type Whole,
+} from '../core/validation.js';
 import { readBurst } from '../meters/amount.js';
 import type { Anchor } from '../meters/quota/calendar.js';
 import { namedPolicy, readComputedLimit, type Policy, type SubjectId } from '../policy/policy.js';
 import type { RouteTable } from '../routes/route-table.js';
 import { policiesOf } from '../routes/route.js';
-import type { Hits } from './hits.js';
+import type { Hits, HitTerms } from './hits.js';
 import type { PolicyHit } from './store.js';
 import type { Switches } from './switches.js';
+import { readBillingPeriod, type BillingPeriod } from '../meters/quota/billing.js';
 
 export interface BudgetOptions {
   /** The budget that the policy has on this route, such as `'POST /v1/auth/login'`, rather than its shared one. */
@@ -19,6 +27,10 @@ export interface BucketOptions extends BudgetOptions {
   params?: Readonly<Record<string, string | number>>;
   /** The subject's anchor, or null if it has none. A quota whose `anchor` is a function of the request needs it. */
   anchor?: Anchor;
+  /** The subject's billed period, or null if it has none. A quota with `period.current` needs it. */
+  period?: BillingPeriod | null;
+  /** The window of the subject's plan, if it has one of its own. */
+  windowMs?: Whole;
 }
 
 export interface ConsumeOptions extends BucketOptions {
@@ -30,7 +42,7 @@ export interface ConsumeOptions extends BucketOptions {
   burst?: Whole;
 }
 
-const KNOWN = ['cost', 'limit', 'burst', 'route', 'params', 'anchor'] as const;
+const KNOWN = ['cost', 'limit', 'burst', 'route', 'params', 'anchor', 'period', 'windowMs'] as const;
 
 /** Stands for a limit that only a request could give, until the store says whether the subject has an override. */
 export const UNKNOWN_LIMIT = 2 ** 40 + 1;
@@ -69,22 +81,56 @@ export class NamedHits {
     leastCost = 1,
   ): PolicyHit {
     if (options !== undefined) readOptions(options, caller, KNOWN);
-    const budget = this.budgetOf(caller, name, options?.route);
-    const { calendar } = budget;
-    const standing = this.switches.limitOf(budget);
-    const isSet = standing !== budget.limit;
+    const policy = this.budgetOf(caller, name, options?.route);
+    const standing = this.switches.limitOf(policy);
+    const isSet = standing !== policy.limit;
     const limit =
       isSet || options?.limit === undefined ? standing : readComputedLimit(options.limit, `${caller}: limit`);
-    const burst = options?.burst === undefined ? budget.burst : readBurst(options.burst, `${caller}: burst`);
+    const plan = {
+      windowMs: optional(options?.windowMs, `${caller}: windowMs`, readDuration),
+      burst: optional(options?.burst, `${caller}: burst`, readBurst),
+    };
+    const budget =
+      typeof standing === 'function' ? this.hits.budgetOf(policy, plan, `${caller}: the plan`) : policy;
+    const burst = budget.burst && (plan.burst ?? budget.burst);
     if (typeof burst === 'function') throw needsRequest(caller, budget, 'burst');
+    const known = typeof limit === 'number' ? limit : UNKNOWN_LIMIT;
+    return this.hitOn(caller, budget, subject, options, {
+      limit: known,
+      cost: options?.cost === undefined ? 1 : readUnits(options.cost, `${caller}: cost`, leastCost),
+      burst: burst === 'limit' ? known || 1 : burst,
+    });
+  }
+
+  /** A hit on each of a subject's buckets: the policy's own, that of the plan in `options`, and those of known plans. */
+  bucketsOf(caller: string, name: string, subject: SubjectId, options: BucketOptions): PolicyHit[] {
+    const policy = this.budgetOf(caller, name, options.route);
+    const windowMs = optional(options.windowMs, `${caller}: windowMs`, readDuration);
+    const given = this.hits.budgetOf(policy, { windowMs, burst: undefined }, `${caller}: the plan`);
+    const budgets = new Set([policy, given, ...this.hits.plans.knownOf(policy)]);
+    return Array.from(budgets, (budget) =>
+      this.hitOn(caller, budget, subject, options, { limit: 0, cost: 1, burst: 1 }),
+    );
+  }
+
+  private hitOn(
+    caller: string,
+    budget: Policy,
+    subject: SubjectId,
+    options: BucketOptions | undefined,
+    { limit, cost, burst }: HitTerms,
+  ): PolicyHit {
+    const { calendar, billing } = budget;
     if (calendar?.anchor !== undefined && options?.anchor === undefined)
       throw needsRequest(caller, budget, 'anchor');
+    if (billing !== undefined && options?.period === undefined) throw needsRequest(caller, budget, 'period');
     const partition = budget.per === 'subject' ? '' : this.partitionOf(caller, budget, options);
     return this.hits.make(budget, this.subjects.ofPlain(budget, subject), partition, {
-      limit: typeof limit === 'number' ? limit : UNKNOWN_LIMIT,
-      cost: options?.cost === undefined ? 1 : readWhole(options.cost, `${caller}: cost`, leastCost),
+      limit,
+      cost,
       burst,
       anchorMs: calendar?.readAnchor(options?.anchor, `${caller}: anchor`),
+      billed: billing && readBillingPeriod(options?.period, calendar!, `${caller}: period`),
     });
   }
 

@@ -2,7 +2,7 @@ import { atOnce, type MaybePromise } from '../core/maybe-promise.js';
 import { RateLimitConfigError } from '../core/validation.js';
 import { UNLIMITED, type Outcome } from '../meters/hit.js';
 import { meterOf } from '../meters/meters.js';
-import { awaitsEnd } from '../policy/policy.js';
+import { awaitsEnd, readCost, type CallEnd } from '../policy/policy.js';
 import { toDecision, type Decision, type OutageReason } from './decision.js';
 import type { Work } from './events.js';
 import type { Limiter } from './limiter.js';
@@ -12,14 +12,18 @@ import { isSameBucket, StoreUnavailableError, type PolicyHit } from './store.js'
 class Charge {
   /** `'judged'`: `countIf` has been asked about it. `'freed'`: it is a slot that has been given up. */
   state: 'taken' | 'judged' | 'freed' = 'taken';
+  /** What it counts for in the store. */
+  units: number;
 
   constructor(
-    readonly hit: PolicyHit,
+    public hit: PolicyHit,
     /** Undefined if an outage let the hit pass. */
     public decision: Decision | undefined,
     /** Undefined if nothing was spent, or nothing can be changed any more. */
     public receipt: unknown,
-  ) {}
+  ) {
+    this.units = hit.cost;
+  }
 }
 
 const isSameHit = (one: PolicyHit, other: PolicyHit): boolean =>
@@ -29,6 +33,14 @@ const isVisible = ({ hit, decision }: Charge): boolean =>
   decision !== undefined && !hit.shadow && decision.limit !== UNLIMITED;
 
 const isSlot = ({ hit }: Charge): boolean => meterOf(hit.budget).isSlot;
+
+/** A budget that work under way has helped to fill may have room again in a moment. */
+function soonerIfUnderWay(outcome: Outcome | undefined, slots: Outcome | undefined): Outcome | undefined {
+  if (outcome?.verdict !== 'refused' || slots === undefined || slots.remaining === slots.limit)
+    return outcome;
+  const waitMs = Math.min(outcome.retryAfterMs, slots.resetMs);
+  return { ...outcome, retryAfterMs: waitMs, resetMs: waitMs };
+}
 
 /**
  * The hits that one piece of work holds, and the only way to spend. A hit has one ending at most: it is given
@@ -83,12 +95,15 @@ export class Reservation {
     }
   }
 
-  /** Gives back and forgets each hit that is not among the `wanted` ones. */
+  /** Gives back and forgets each hit that is not among the `wanted` ones, which take the places of the rest. */
   keepOnly(wanted: readonly PolicyHit[]): void {
     if (this.charges.length === 0) return;
-    const isWanted = (charge: Charge): boolean => wanted.some((hit) => isSameHit(charge.hit, hit));
-    for (const charge of this.charges) if (!isWanted(charge)) this.refund(charge);
-    this.charges = this.charges.filter(isWanted);
+    this.charges = this.charges.filter((charge) => {
+      const same = wanted.find((hit) => isSameHit(charge.hit, hit));
+      if (same === undefined) this.refund(charge);
+      else charge.hit = same;
+      return same !== undefined;
+    });
   }
 
   /** Makes the hits of another reservation its own. */
@@ -109,37 +124,52 @@ export class Reservation {
     this.limiter.signals.events.send({ type: 'shed', reason, route: this.work.routeName });
   }
 
-  /** Makes a policy's hit count for what the work really used. Returns false if there is none left to settle. */
-  settle(policy: string, units: number): boolean {
-    const { store } = this.limiter;
+  /**
+   * Makes a policy's hit count for what the work really `used`. It comes after the work, and so never throws: what
+   * is no figure leaves the estimate. Returns false if there is no hit left to settle.
+   */
+  settle(policy: string, used: unknown): boolean {
     const open = this.charges.filter(
       (it) => it.hit.budget.declaredName === policy && it.receipt !== undefined && !isSlot(it),
     );
-    for (const charge of open) {
-      const { hit, receipt } = charge;
-      if (units === 0) this.refund(charge);
-      else if (units !== hit.cost) {
-        if (store.correct === undefined)
-          throw new RateLimitConfigError('settle() needs a store that has correct().');
-        store.correct(hit, receipt, units);
+    try {
+      for (const charge of open) {
+        const units = used === undefined ? charge.hit.cost : readCost(used, 'Its figure');
+        if (units === 0) this.refund(charge);
+        else this.recount(charge, units);
+        charge.receipt = undefined;
       }
-      charge.receipt = undefined;
+    } catch (error) {
+      this.limiter.notices.failure(`settle() has left the estimate for policy '${policy}'`, error);
     }
     return open.length > 0;
   }
 
-  /** Gives back the hits for which `countIf` does not count the status that the work has ended with. */
-  judge(status: number): void {
+  /** Has the hits whose costs are estimates count in full, or as one unit for as long as no handler has run. */
+  countEstimates(as: 'in full' | 'as one'): void {
+    for (const charge of this.charges) {
+      const { isEstimate, cost } = charge.hit;
+      if (isEstimate && charge.receipt !== undefined)
+        this.recount(charge, as === 'in full' ? cost : Math.min(cost, 1));
+    }
+  }
+
+  /** Gives back the hits for which `countIf` does not count the way that the work has ended, and returns them. */
+  judge(status: number, end: CallEnd): PolicyHit[] {
+    const forgiven: PolicyHit[] = [];
     for (const charge of this.charges) {
       const { name, countIf } = charge.hit.budget;
       if (countIf === undefined || charge.receipt === undefined || charge.state !== 'taken') continue;
       charge.state = 'judged';
       try {
-        if (!atOnce(countIf(status), 'It', 'true or false')) this.refund(charge);
+        if (atOnce(countIf(status, end), 'It', 'true or false')) continue;
+        this.refund(charge);
+        forgiven.push(charge.hit);
       } catch (error) {
         this.limiter.notices.failure(`countIf of policy '${name}' failed, so the hit counts`, error);
       }
     }
+    return forgiven;
   }
 
   /** Frees these slots, or all: the work is no longer under way. */
@@ -168,10 +198,12 @@ export class Reservation {
     const { store, signals } = this.limiter;
     for (let index = 0; index < hits.length; index++) {
       const hit = hits[index]!;
-      const outcome = outcomes[index];
+      const outcome = hit.underWay
+        ? soonerIfUnderWay(outcomes[index], outcomes[hits.indexOf(hit.underWay)])
+        : outcomes[index];
       const decision = outcome && toDecision(hit, outcome);
       this.charges.push(new Charge(hit, decision, outcome ? outcome.receipt : store.receiptOf?.(hit)));
-      this.awaitsEnd ||= awaitsEnd(hit.budget);
+      this.awaitsEnd ||= awaitsEnd(hit.budget) || hit.isEstimate === true;
       if (decision === undefined) continue;
       if (!decision.allowed && !hit.shadow) this.refusal = 'budget';
       signals.report(hit, outcome!, decision, this.work);
@@ -181,6 +213,14 @@ export class Reservation {
   private storeFailed(error: unknown): void {
     if (!(error instanceof StoreUnavailableError)) throw error;
     this.shed('store');
+  }
+
+  private recount(charge: Charge, units: number): void {
+    const { store } = this.limiter;
+    if (units === charge.units) return;
+    if (store.correct === undefined) throw new RateLimitConfigError('The store has no correct().');
+    store.correct(charge.hit, charge.receipt, units);
+    charge.units = units;
   }
 
   private refund(charge: Charge): void {

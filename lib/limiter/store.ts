@@ -13,6 +13,14 @@ export const NOBODY = '-';
 /** A hit as the limiter makes it, with the whole policy behind its budget. */
 export interface PolicyHit extends Hit {
   readonly budget: Policy;
+  /** Whether its cost is a guess at the handler's work, which is not kept if the handler never runs. */
+  readonly isEstimate?: boolean;
+  /** Whether its limit is one that `setLimit` has put in the place of the policy's. */
+  readonly isLimitSet?: boolean;
+  /** A slot, taken with it, that counts the hits of its bucket which may yet be given back. */
+  readonly underWay?: PolicyHit;
+  /** The hits that remember a login, if it succeeds. */
+  readonly marks?: readonly PolicyHit[];
 }
 
 /** Whether a stage may go on. A hit without an outcome is one that an outage has let through. */

@@ -1,6 +1,5 @@
 import type { Clock } from '../core/clock.js';
 import { optional, readChoice, readDuration, readWhole } from '../core/validation.js';
-import type { Amount } from '../meters/amount.js';
 import { readLimit, type Policy } from '../policy/policy.js';
 import type { OutageReason } from './decision.js';
 
@@ -66,7 +65,7 @@ export class Switches {
   }
 
   /** The policy's limit, or the one that has been set in its place. */
-  limitOf(policy: Policy): Amount {
+  limitOf(policy: Policy): Policy['limit'] {
     const set = this.limits.get(policy.id);
     return set !== undefined && this.clock.now() < set.untilMs ? set.limit : policy.limit;
   }

@@ -1,6 +1,7 @@
 import type { Whole } from '../core/validation.js';
 import type { Amount, AmountOption } from './amount.js';
 import type { Meter } from './hit.js';
+import type { Billing, BillingOptions } from './quota/billing.js';
 import type { Calendar, PeriodOptions, PeriodUnit } from './quota/calendar.js';
 
 /** The options of a policy that choose its meter. */
@@ -10,7 +11,7 @@ export interface MeterOptions {
   /** Makes it a token bucket, which refills `limit` units in each window and holds this many. */
   burst?: AmountOption;
   /** Makes it a quota of `limit` units for each calendar period, in place of a window. */
-  period?: (PeriodUnit & { every?: undefined }) | PeriodOptions;
+  period?: (PeriodUnit & { every?: undefined }) | PeriodOptions | BillingOptions;
   /** Makes `limit` the most that may be under way at once, over all processes. */
   concurrent?: boolean;
 }
@@ -21,8 +22,11 @@ export interface Metering {
   readonly meter?: Meter | undefined;
   /** For a quota, the longest that its period can be. */
   readonly windowMs: number;
-  readonly burst?: Amount | undefined;
+  /** `'limit'`: as much as the limit's function gives. */
+  readonly burst?: Amount | 'limit' | undefined;
   readonly calendar?: Calendar | undefined;
+  /** Where a quota's periods come from, if not from its calendar. */
+  readonly billing?: Billing | undefined;
 }
 
 /** The figures by which one hit was decided. */

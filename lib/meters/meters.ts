@@ -19,6 +19,6 @@ export const meterOf = ({ meter }: { readonly meter?: Meter | undefined }): Mete
 
 export function readMetering(options: MeterOptions, at: string): Metering {
   const chosen = Object.values(METERS).map((rules) => rules.read(options, at));
-  const { meter, windowMs, burst, calendar } = chosen.find((metering) => metering !== undefined)!;
-  return { meter, windowMs, burst, calendar };
+  const { meter, windowMs, burst, calendar, billing } = chosen.find((metering) => metering !== undefined)!;
+  return { meter, windowMs, burst, calendar, billing };
 }

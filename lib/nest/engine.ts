@@ -17,6 +17,7 @@ import { SocketDocuments } from '../graphql/socket-documents.js';
 import { Signals } from '../limiter/events.js';
 import { Hits } from '../limiter/hits.js';
 import type { Limiter } from '../limiter/limiter.js';
+import { Logins } from '../limiter/logins.js';
 import { NamedHits } from '../limiter/named-hits.js';
 import { SharedSwitches } from '../limiter/shared-switches.js';
 import type { GuardedStore } from '../limiter/store.js';
@@ -88,6 +89,7 @@ export class Engine {
     this.calls = {
       limiter,
       hits,
+      logins: new Logins(limiter, hits, settings.policies),
       subjects,
       contract: settings.contract,
       capacity: settings.maxInFlight === undefined ? undefined : new Capacity(settings.maxInFlight),
@@ -95,6 +97,7 @@ export class Engine {
       holdTimers: new HoldTimers(),
       proxyWatch: new ProxyWatch(signals, log),
       hasMiddleware: () => this.platform.hasMiddleware !== false,
+      summary: new RefusalSummary(log),
       callerOf: (request) => new Caller(request, addresses, settings.skip),
     };
   }
@@ -106,13 +109,12 @@ export class Engine {
 
   /** It is made when the app starts, and has its adapter and its routes. */
   get gate(): Gate {
-    const { calls, platform, settings, log } = this;
+    const { calls, platform } = this;
     return (this.ownGate ??= new Gate({
       calls,
       platform,
       answer: answerAtGate(this.filters, this.reliances),
       routeFinder: new RouteFinder(platform, this.table),
-      summary: settings.gate === 'auto' ? new RefusalSummary(log) : undefined,
     }));
   }
 
@@ -154,6 +156,7 @@ export class Engine {
     this.sharedSwitches.close();
     this.ownGate?.close();
     this.calls.holdTimers.close();
+    this.calls.summary.close();
     await this.store.close();
   }
 

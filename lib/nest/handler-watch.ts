@@ -1,4 +1,5 @@
 import { isObservable, Observable } from 'rxjs';
+import { cameFromArguments } from '../adapters/nest/arguments.js';
 import type { HandlerWatch } from '../adapters/nest/handlers.js';
 import { andThen } from '../core/maybe-promise.js';
 import type { Call } from '../request/call.js';
@@ -6,47 +7,55 @@ import { statusOf } from '../request/error-status.js';
 import { whenEventStream } from '../request/response-end.js';
 import { enforce } from './guard-context.js';
 
+/** How some work has ended. Work that is cut off has no status. */
+interface Finish {
+  readonly status: number | undefined;
+  /** Its value, or the last that its Observable has given. */
+  readonly result?: unknown;
+  readonly error?: unknown;
+}
+
+const failedWith = (error: unknown): Finish => ({ status: statusOf(error), error });
+
 /**
  * Runs some work and reports its end once. That is when its promise settles or, if that gives an Observable, when
- * the subscription to it ends. Work that is cut off has no status.
+ * the subscription to it ends.
  */
-async function untilFinished(
-  run: () => unknown,
-  finished: (status: number | undefined) => void,
-): Promise<unknown> {
+async function untilFinished(run: () => unknown, finished: (finish: Finish) => void): Promise<unknown> {
   let isFinished = false;
-  const finish = (status: number | undefined): void => {
-    if (!isFinished) finished(status);
+  const finish = (how: Finish): void => {
+    if (!isFinished) finished(how);
     isFinished = true;
   };
-  let result: unknown;
+  let returned: unknown;
   try {
-    result = await run();
+    returned = await run();
   } catch (error) {
-    finish(statusOf(error));
+    finish(failedWith(error));
     throw error;
   }
-  if (!isObservable(result)) {
-    finish(200);
-    return result;
+  if (!isObservable(returned)) {
+    finish({ status: 200, result: returned });
+    return returned;
   }
 
   // Nest subscribes at once, or never if nobody waits for the answer any more.
-  const unwanted = setImmediate(finish, undefined);
+  const unwanted = setImmediate(finish, { status: undefined });
   return new Observable((subscriber) => {
     clearImmediate(unwanted);
-    const subscription = result.subscribe({
-      next: (value) => subscriber.next(value),
+    let result: unknown;
+    const subscription = returned.subscribe({
+      next: (value) => subscriber.next((result = value)),
       error(error: unknown) {
-        finish(statusOf(error));
+        finish(failedWith(error));
         subscriber.error(error);
       },
       complete() {
-        finish(200);
+        finish({ status: 200, result });
         subscriber.complete();
       },
     });
-    subscription.add(() => finish(undefined));
+    subscription.add(() => finish({ status: undefined, result }));
     return subscription;
   });
 }
@@ -58,13 +67,14 @@ export function handlerWatchOf(call: Call): HandlerWatch {
   const endings = call.owner === undefined ? [call.ending] : [call.ending, call.owner.ending];
   if (takesResponse) whenEventStream(call.response!, () => call.ending.freeSeat());
 
-  const finished = (): void => {
+  const finished = ({ result, error }: Finish): void => {
+    const hasRun = call.isGuarded && !cameFromArguments(error);
     if (kind === 'request' && !takesResponse) call.ending.freeSeat();
-    for (const ending of endings) ending.handlerFinished();
+    for (const ending of endings) ending.handlerFinished(hasRun ? { result } : undefined);
   };
   return {
     interceptors: (run) =>
-      kind === 'message' ? untilFinished(run, (status) => call.ending.over(status)) : run(),
+      kind === 'message' ? untilFinished(run, ({ status }) => call.ending.over(status)) : run(),
     handler(run) {
       for (const ending of endings) ending.handlerStarted();
       return untilFinished(() => andThen(enforce(call, call.goOnTo('handler')), run), finished);

@@ -16,6 +16,7 @@ import {
 import { APP_FILTER, ApplicationConfig, HttpAdapterHost, ModuleRef, ModulesContainer } from '@nestjs/core';
 import type { MercuriusHost } from '../adapters/graphql/driver.js';
 import { GUARDS_ONLY, platformOf } from '../adapters/http/platforms.js';
+import { watchArguments } from '../adapters/nest/arguments.js';
 import { markOriginal } from '../adapters/nest/enhancers.js';
 import { AppFilters } from '../adapters/nest/filters.js';
 import { checkMessageName } from '../adapters/nest/gateways.js';
@@ -161,6 +162,7 @@ export class RateLimitModule
     const { engine, modules } = this;
     const table = engine.fixTable();
     const { gate, platform, settings, reliances } = engine;
+    if (table.routes.some(({ needsEnd }) => needsEnd)) watchArguments(reliances);
     checkRoutes(table, settings).forEach((warning) => engine.log.warn(warning));
     this.connections.check(table);
     table.handlers.filter(({ kind }) => kind !== 'message').forEach(guardLast);

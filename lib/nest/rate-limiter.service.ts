@@ -6,6 +6,7 @@ import type { AnyRequest, HttpRequest } from '../core/http.js';
 import { messageOf } from '../core/log.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
 import {
+  invalid,
   optional,
   RateLimitConfigError,
   readDuration,
@@ -32,7 +33,7 @@ import { readAcquisition, type AcquireOptions, type Costs } from '../limiter/wai
 import { tightestOf, type Used } from '../limiter/waiting/turn.js';
 import { WaitingRoom } from '../limiter/waiting/waiting-room.js';
 import { meterOf } from '../meters/meters.js';
-import { namedPolicy, readCost, readLimit, type SubjectId } from '../policy/policy.js';
+import { namedPolicy, readLimit, type SubjectId } from '../policy/policy.js';
 import { usageOf, type Usage } from '../request/usage.js';
 import { reportRoutes } from '../routes/report.js';
 import { Engine } from './engine.js';
@@ -54,7 +55,7 @@ export interface RateLimitResult {
 
 export interface RateLimitReservation extends RateLimitResult {
   /** Replaces the reserved cost with the `actual` one, or frees a concurrent slot. Only its first call counts. */
-  settle(this: void, actual?: Whole): void;
+  settle(this: void, actual?: Whole | null): void;
 }
 
 /** With several policies, its figures are those of the one that has room for the fewest more such turns. */
@@ -107,24 +108,27 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
 
   /** Spends `cost` units if they fit. Under `onStoreFailure: 'reject'`, an outage is a `RateLimitException`. */
   async consume(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
+    const reading = this.engine.limiter.whenSwitchesAreCurrent();
+    if (reading) await reading;
     const hit = this.hits.hitOf('consume()', policy, subject, options);
     if (meterOf(hit.budget).isSlot) {
       throw new RateLimitConfigError(
         `consume() would never free the slot of policy '${hit.budget.name}'. Use reserve() and settle().`,
       );
     }
-    return andThen(this.spend('consume()', hit, subject), (reservation) =>
-      resultOf(hit, reservation.decisionOf(hit)),
-    );
+    const spent = this.spend('consume()', hit, subject);
+    const reservation = spent instanceof Promise ? await spent : spent;
+    return resultOf(hit, reservation.decisionOf(hit));
   }
 
   /** As `consume`, for work whose true cost is known afterwards, or that holds a concurrent slot. */
   async reserve(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitReservation> {
+    await this.engine.limiter.whenSwitchesAreCurrent();
     const hit = this.hits.hitOf('reserve()', policy, subject, options, this.engine.store.correct ? 0 : 1);
     const reservation = await this.spend('reserve()', hit, subject);
-    const settle = (actual?: Whole): void => {
+    const settle = (actual?: Whole | null): void => {
       reservation.freeSlots();
-      reservation.settle(policy, readCost(actual ?? hit.cost, 'The argument of settle()'));
+      reservation.settle(policy, actual);
     };
     return { ...resultOf(hit, reservation.decisionOf(hit)), settle };
   }
@@ -151,17 +155,30 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
 
   /**
    * Replaces what a request reserved of the named policies with what it used, once. That may be long after the
-   * response. A figure that is undefined leaves its reservation standing.
+   * response, and it never throws. A figure that is no number leaves its estimate standing.
    */
-  settle(request: AnyRequest, used: Readonly<Record<string, Whole | undefined>>): void {
-    const { gate, settings } = this.engine;
-    const call = gate.find(requestOf(request as Context) ?? (request as HttpRequest))?.call;
-    for (const [name, units] of Object.entries(readRecord(used, 'The second argument of settle()'))) {
-      namedPolicy(settings.policies, name, 'settle()');
-      if (units !== undefined) call?.settle(name, readCost(units, `settle(): ${name}`));
+  settle(request: AnyRequest, used: Readonly<Record<string, Whole | null | undefined>>): void {
+    const { gate, settings, limiter } = this.engine;
+    try {
+      const call = request
+        ? gate.find(requestOf(request as Context) ?? (request as HttpRequest))?.call
+        : undefined;
+      if (call === undefined)
+        throw new RateLimitConfigError('It needs the HTTP request that a handler gets by @Req().');
+      const figures = Object.entries(readRecord(used, 'Its second argument'));
+      for (const [name, units] of figures) if (units !== undefined) call.settle(name, units);
+      for (const [name] of figures) namedPolicy(settings.policies, name, 'It');
+    } catch (error) {
+      limiter.notices.error(
+        `settle() has left an estimate: ${messageOf(error)}`,
+        `settle() ${messageOf(error).slice(0, 24)}`,
+      );
     }
-    if (call === undefined)
-      throw new RateLimitConfigError('settle() needs the HTTP request that a handler gets by @Req().');
+  }
+
+  /** How logs and events name a subject: its address, or the hash of its id or key. */
+  subjectOf(policy: string, subject: SubjectId): string {
+    return this.engine.calls.subjects.ofPlain(this.hits.budgetOf('subjectOf()', policy, undefined), subject);
   }
 
   /** Where the request's caller stands with each policy, spending nothing. */
@@ -171,6 +188,7 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
 
   /** What `consume` would find, spending nothing. A shadow policy shows what it would do if enforced. */
   async inspect(policy: string, subject: SubjectId, options?: ConsumeOptions): Promise<RateLimitResult> {
+    await this.engine.limiter.whenSwitchesAreCurrent();
     const hit = { ...this.hits.hitOf('inspect()', policy, subject, options), shadow: false };
     const [decision] = await peek(this.engine.limiter, [hit]);
     // A hit whose limit only a request could give is decided by the subject's override, or not at all.
@@ -180,10 +198,30 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
 
   /** Empties the subject's bucket and lifts its ban. */
   async reset(policy: string, subject: SubjectId, options: BucketOptions = {}): Promise<void> {
-    readOptions(options, 'reset()', ['route', 'params', 'anchor']);
-    await this.engine.store.reset(
-      this.hits.hitOf('reset()', policy, subject, { ...options, limit: 0, burst: 1 }),
-    );
+    readOptions(options, 'reset()', ['route', 'params', 'anchor', 'period', 'windowMs']);
+    for (const hit of this.hits.bucketsOf('reset()', policy, subject, options))
+      await this.engine.store.reset(hit);
+  }
+
+  /** After a password reset: lets the account log in from the request's address. `name` is that of `loginPolicies`. */
+  async unlockLogin(
+    account: string | number,
+    request: AnyRequest,
+    options: { name?: string } = {},
+  ): Promise<void> {
+    const { name = 'login' } = readOptions(options, 'unlockLogin()', ['name']);
+    const found = requestOf(request as Context);
+    if (found === undefined)
+      throw new RateLimitConfigError(
+        "unlockLogin() needs the request that a handler gets by @Req(), or a resolver's context.",
+      );
+    if (!['string', 'number'].includes(typeof account) || `${account}`.trim() === '')
+      throw invalid('unlockLogin(): account', 'a text', account);
+    const { calls, gate, limiter } = this.engine;
+    const caller = calls.callerOf(gate.find(found)?.call.request ?? found);
+    caller.identify();
+    await limiter.whenSwitchesAreCurrent();
+    await calls.logins.unlock(name, `${account}`, caller.address);
   }
 
   /** Gives one subject another limit. It is kept in the store, and applies to the hits already counted. */

@@ -1,7 +1,7 @@
 import { hours, minutes } from '../core/durations.js';
-import type { AnyRequest } from '../core/http.js';
 import { invalid, readOptions, type Whole } from '../core/validation.js';
-import type { PolicyOptions } from './policy.js';
+import { looseSpelling, readAccountFinder, type AccountFinder, type AccountFunction } from './accounts.js';
+import { LOGIN, type CountIf, type LoginRole, type PolicyOptions } from './policy.js';
 import type { RoutePattern } from './route-pattern.js';
 
 interface Allowance {
@@ -10,14 +10,16 @@ interface Allowance {
 }
 
 export interface LoginPoliciesOptions {
-  /** The login route, such as `'POST /auth/login'`. Several routes share the budgets. */
+  /** The login route, such as `'POST /auth/login'` or `'Mutation.login'`. Several routes share the budgets. */
   route: RoutePattern | readonly RoutePattern[];
-  /** The field that names the account, as passport-local's `usernameField` does. Default: `'username'`. */
+  /** The field that names the account, as passport-local's `usernameField` does. Default: `'username'`, and the user of Basic authentication. */
   field?: string;
+  /** Finds the account, in place of `field`. */
+  account?: AccountFunction;
   /** The start of the three policies' names. Default: `'login'`. */
   name?: string;
-  /** Which statuses are failures. Default: those from 400 to 501, except 429. */
-  countIf?: (status: number) => boolean;
+  /** Which attempts have failed. Default: those with a status from 400 to 501, except 429 and a Basic challenge. */
+  countIf?: CountIf;
   /** Default: 5 in 15 minutes. */
   perAccountAndAddress?: Allowance;
   /** Default: 30 in 15 minutes. */
@@ -26,85 +28,82 @@ export interface LoginPoliciesOptions {
   perAccount?: Allowance;
 }
 
+interface Challenged {
+  readonly request: { readonly headers: { readonly authorization?: string } };
+  readonly response?: { getHeader(name: string): unknown };
+}
+
+/** A client of Basic authentication first asks without a password, to be told that it needs one. */
+function isChallenge({ request, response }: Challenged, accountsOf: AccountFinder): boolean {
+  const asksForBasic = /(^|,)\s*basic\b/i.test(String(response?.getHeader('www-authenticate')));
+  return asksForBasic && !request.headers.authorization && accountsOf(request, { address: '' }).length === 0;
+}
+
 /** A 500 counts, since apps throw plain errors for wrong passwords. The others say that no password was tried. */
-const isFailure = (status: number): boolean => status >= 400 && status <= 501 && status !== 429;
+const failuresOf =
+  (accountsOf: AccountFinder): CountIf =>
+  (status, end) =>
+    status >= 400 && status <= 501 && status !== 429 && !(status === 401 && isChallenge(end, accountsOf));
 
-/** The first value along `path` that is no object, as Passport reads a field; or else whatever is at its end. */
-function valueAt(source: unknown, path: readonly string[]): unknown {
-  let value = source;
-  for (const name of path) {
-    if (typeof value !== 'object' || value === null) break;
-    value = (value as Record<string, unknown>)[name];
-  }
-  return value;
-}
-
-const isPlain = (value: unknown): boolean => Boolean(value) && typeof value !== 'object';
-
-/** The account in one spelling, or `''`. A list of one name is that name to much code that looks it up. */
-function accountOf({ body, query }: { body?: unknown; query?: unknown }, path: readonly string[]): string {
-  const values = [body, query].map((source) =>
-    typeof source === 'object' ? valueAt(source, path) : undefined,
-  );
-  const value = values.find(isPlain) ?? values.flat(4).find(isPlain) ?? '';
-  return `${value as string}`.normalize('NFKC').replace(/\s+/g, '').toLowerCase();
-}
+// An account has no spaces, so no caller can spell another's key.
+const KEYS: Record<LoginRole['role'], LoginRole['keyOf']> = {
+  pair: (account, address) => `${looseSpelling(account)} ${address}`,
+  address: undefined,
+  account: (account, address) => looseSpelling(account) || ` ${address}`,
+};
 
 /**
  * Three policies against password guessing, to spread into `policies`. They count failures per account and address,
- * per address and per account, so that one stranger cannot lock an owner out and many cannot guess without end.
+ * per address and per account, so that strangers cannot guess without end. An address from which the owner has
+ * logged in is not held back by what they spend.
  */
 export function loginPolicies(options: LoginPoliciesOptions): Record<string, PolicyOptions> {
   const known = [
     'route',
     'field',
+    'account',
     'name',
     'countIf',
     'perAccountAndAddress',
     'perAddress',
     'perAccount',
   ] as const;
-  const {
-    route,
-    field = 'username',
-    name = 'login',
-    countIf = isFailure,
-  } = readOptions(options, 'loginPolicies()', known);
+  const { route, field, account, name = 'login' } = readOptions(options, 'loginPolicies()', known);
   if (route === undefined)
     throw invalid('loginPolicies(): route', "a route such as 'POST /auth/login'", route);
-  const path = typeof field === 'string' ? field.trim().replaceAll(']', '').split('[') : [''];
-  if (path[0] === '')
-    throw invalid('loginPolicies(): field', "a name such as 'email' or 'user[email]'", field);
+  const accountsOf = readAccountFinder(field, account);
+  const { countIf = failuresOf(accountsOf) } = options;
 
   const policy = (
-    which: 'perAccountAndAddress' | 'perAddress' | 'perAccount',
-    by: PolicyOptions['by'],
+    role: LoginRole['role'],
+    option: 'perAccountAndAddress' | 'perAddress' | 'perAccount',
     defaults: Required<Allowance>,
   ): PolicyOptions => {
     const { limit = defaults.limit, windowMs = defaults.windowMs } = readOptions(
-      options[which] ?? {},
-      `loginPolicies(): ${which}`,
+      options[option] ?? {},
+      `loginPolicies(): ${option}`,
       ['limit', 'windowMs'],
     );
-    return { by, limit, windowMs, countIf, routes: { include: [route].flat() } };
+    const keyOf = KEYS[role];
+    const by: PolicyOptions['by'] = keyOf
+      ? {
+          stage: 'before-auth',
+          key: (request, caller) => keyOf(accountsOf(request, caller)[0] ?? '', caller.address),
+        }
+      : 'ip';
+    return {
+      by,
+      limit,
+      windowMs,
+      countIf,
+      routes: { include: [route].flat() },
+      [LOGIN]: { name, role, accountsOf, keyOf },
+    };
   };
-  // An account has no spaces, so no caller can spell another's key.
-  const keyed = (key: (account: string, address: string) => string): PolicyOptions['by'] => ({
-    stage: 'before-auth',
-    key: (request: AnyRequest, { address }) => key(accountOf(request as object, path), address),
-  });
 
   return {
-    [name]: policy(
-      'perAccountAndAddress',
-      keyed((account, address) => `${account} ${address}`),
-      { limit: 5, windowMs: minutes(15) },
-    ),
-    [`${name}-address`]: policy('perAddress', 'ip', { limit: 30, windowMs: minutes(15) }),
-    [`${name}-account`]: policy(
-      'perAccount',
-      keyed((account, address) => account || ` ${address}`),
-      { limit: 50, windowMs: hours(1) },
-    ),
+    [name]: policy('pair', 'perAccountAndAddress', { limit: 5, windowMs: minutes(15) }),
+    [`${name}-address`]: policy('address', 'perAddress', { limit: 30, windowMs: minutes(15) }),
+    [`${name}-account`]: policy('account', 'perAccount', { limit: 50, windowMs: hours(1) }),
   };
 }

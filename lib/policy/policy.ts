@@ -11,22 +11,47 @@ import {
   readFlag,
   readFunction,
   readOptions,
+  readUnits,
   readWhole,
   type Whole,
 } from '../core/validation.js';
-import { readAmountOption, type Amount, type AmountOption } from '../meters/amount.js';
+import { readAmountOption, type LimitFunction } from '../meters/amount.js';
 import { UNLIMITED, type Ban, type Stage } from '../meters/hit.js';
 import type { Metering, MeterOptions } from '../meters/meter.js';
 import { meterOf, readMetering } from '../meters/meters.js';
 import { readRouteSelector, type RouteOptions, type RouteSelector } from './route-pattern.js';
+import type { AccountFinder, CallerInfo } from './accounts.js';
 
 export type OnStoreFailure = 'local' | 'allow' | 'reject';
 
 /** What identifies a subject. `undefined`, `null` and `''` mean that there is none. */
 export type SubjectId = string | number | bigint | { toString(): string } | null | undefined;
 
-/** Finds a request's key. `address` is the caller's, in the one spelling under which it is counted. */
-export type KeyFunction = (request: AnyRequest, caller: { readonly address: string }) => SubjectId;
+/** Finds a request's key. */
+export type KeyFunction = (request: AnyRequest, caller: CallerInfo) => SubjectId;
+
+/** @internal Registered, so that the ESM and CommonJS builds of this package read each other's policies. */
+export const LOGIN = Symbol.for('nestjs-scoped-rate-limit:login');
+
+/** What a policy of `loginPolicies` is to the other two. */
+export interface LoginRole {
+  readonly name: string;
+  readonly role: 'pair' | 'address' | 'account';
+  readonly accountsOf: AccountFinder;
+  /** Its key for one account. Undefined for the policy that counts by the address. */
+  readonly keyOf: ((account: string, address: string) => string) | undefined;
+}
+
+/** What a call has come to, besides its status. */
+export interface CallEnd {
+  readonly request: AnyRequest;
+  /** The adapter's response. There is none on a socket. */
+  readonly response: AnyRequest;
+  /** What the handler or the resolver returned; undefined if it threw or never ran. */
+  readonly result: AnyRequest;
+}
+
+export type CountIf = (status: number, end: CallEnd) => boolean;
 
 export interface PolicyOptions extends MeterOptions {
   /**
@@ -34,8 +59,10 @@ export interface PolicyOptions extends MeterOptions {
    * (the authenticated credential) after it. A request without the key is not counted by this policy.
    */
   by: 'ip' | 'bearer' | 'token' | { stage: Stage; key: KeyFunction };
-  /** Units per window. 0 refuses everything. */
-  limit: AmountOption;
+  /** Units per window; 0 refuses everything. A function may give a plan's window and burst too. */
+  limit: Whole | LimitFunction;
+  /** What it counts, such as `'tokens'`, for messages, OpenAPI and `usage`. Default: requests. */
+  unit?: string;
   /** How long a slot outlasts its caller or its response while the handler still runs. Default: ten minutes. */
   maxHoldMs?: Whole;
   /** One budget over all covered routes (the default), one per route, or one per route and parameter values. */
@@ -43,7 +70,7 @@ export interface PolicyOptions extends MeterOptions {
   /** Narrows the module's routes. With `include: []` the policy applies only where a decorator names it. */
   routes?: RouteOptions;
   /** The hit is taken up front, and given back when this is false for the response's status. */
-  countIf?: (status: number) => boolean;
+  countIf?: CountIf;
   /** Shuts out, for `forMs`, a subject that is refused `afterRefusals` times within one window. */
   ban?: { afterRefusals: Whole; forMs: Whole };
   /** After a refusal, refuses the bucket for this long, and then starts it empty. Not together with `ban`. */
@@ -52,6 +79,8 @@ export interface PolicyOptions extends MeterOptions {
   shadow?: boolean;
   /** Default: the module's. */
   onStoreFailure?: OnStoreFailure;
+  /** @internal */
+  [LOGIN]?: LoginRole;
 }
 
 /** A validated policy, or the budget of its own that a decorator derives from one. */
@@ -64,14 +93,18 @@ export interface Policy extends Metering {
   readonly by: 'ip' | 'bearer' | 'token' | 'key';
   readonly key: KeyFunction | undefined;
   readonly stage: Stage;
-  readonly limit: Amount;
+  readonly limit: number | LimitFunction;
+  readonly unit: string | undefined;
+  /** Keeps the buckets of a plan with a window of its own apart. It is empty for the policy's window. */
+  readonly planTag: string;
   readonly per: 'subject' | 'route' | 'url';
   readonly routes: RouteSelector;
-  readonly countIf: ((status: number) => boolean) | undefined;
+  readonly countIf: CountIf | undefined;
   readonly maxHoldMs: number;
   readonly ban: Ban | undefined;
   readonly shadow: boolean;
   readonly onStoreFailure: OnStoreFailure;
+  readonly login: LoginRole | undefined;
 }
 
 export const readLimit = (value: unknown, name: string): number => readWhole(value, name, 0);
@@ -81,7 +114,7 @@ export const readComputedLimit = (value: unknown, name: string): number =>
   value === Infinity ? UNLIMITED : readLimit(value, name);
 
 /** A cost of 0 is free. */
-export const readCost = (value: unknown, name: string): number => readWhole(value, name, 0);
+export const readCost = (value: unknown, name: string): number => readUnits(value, name, 0);
 
 /** The limit of the two default policies. */
 export const DEFAULT_LIMIT = 120;
@@ -117,6 +150,13 @@ const readBlock = (forMs: Whole, name: string): Ban => ({
   forMs: readDuration(forMs, name),
   perBucket: true,
 });
+
+/** It goes into headers. */
+function readUnit(value: string, name: string): string {
+  const unit = typeof value === 'string' ? value.trim() : '';
+  if (/^[ -~]{1,32}$/.test(unit)) return unit;
+  throw invalid(name, "a word such as 'tokens', of up to 32 printable ASCII characters", value);
+}
 
 const readPer = (value: unknown, name: string): Policy['per'] =>
   readChoice(value, name, ['subject', 'route', 'url']);
@@ -154,6 +194,7 @@ export function readPolicy(name: string, options: PolicyOptions, onStoreFailure:
   readOptions(options, at, [
     'by',
     'limit',
+    'unit',
     'windowMs',
     'burst',
     'period',
@@ -175,6 +216,8 @@ export function readPolicy(name: string, options: PolicyOptions, onStoreFailure:
     id: encodeURIComponent(name),
     ...readBy(options.by, `${at}.by`),
     limit: readAmountOption(options.limit, `${at}.limit`, readLimit),
+    unit: optional(options.unit, `${at}.unit`, readUnit),
+    planTag: '',
     ...metering,
     maxHoldMs: readMaxHold(options, metering, at),
     per: readPer(options.per ?? 'subject', `${at}.per`),
@@ -183,6 +226,7 @@ export function readPolicy(name: string, options: PolicyOptions, onStoreFailure:
     ban: optional(options.ban, `${at}.ban`, readBan) ?? optional(options.blockMs, `${at}.blockMs`, readBlock),
     shadow: readFlag(options.shadow ?? false, `${at}.shadow`),
     onStoreFailure: readOnStoreFailure(options.onStoreFailure ?? onStoreFailure, `${at}.onStoreFailure`),
+    login: options[LOGIN],
   };
 }
 
@@ -203,7 +247,7 @@ export function readOwnBudget(policy: Policy, place: string, options: OwnBudgetO
   // A limit alone keeps the policy's meter. Anything else about a window says how to count afresh.
   const metering =
     (windowMs ?? burst ?? blockMs) === undefined
-      ? { burst: policy.burst && (ownLimit || 1) }
+      ? { burst: policy.burst && (typeof ownLimit === 'number' ? ownLimit || 1 : ('limit' as const)) }
       : readMetering({ burst, windowMs: windowMs ?? (policy.calendar ? undefined : policy.windowMs) }, at);
   return {
     ...policy,

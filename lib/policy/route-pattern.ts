@@ -2,7 +2,7 @@ import { METHODS } from 'node:http';
 import { invalid, readList, readOptions } from '../core/validation.js';
 
 /**
- * `'/v1/*'`, `'POST /v1/auth/login'` or a RegExp for the path. `*` stands for any text, slashes included,
+ * `'/v1/*'`, `'POST /v1/auth/login'`, a GraphQL field such as `'Mutation.login'`, or a RegExp for the path. `*` stands for any text, slashes included,
  * and `:name` for a route parameter of any name. Letter case and a trailing slash do not matter.
  */
 export type RoutePattern = string | RegExp;
@@ -18,11 +18,14 @@ export interface Endpoint {
   readonly method: string;
   readonly path: string;
   readonly declared: boolean;
+  /** The name of a GraphQL root field, such as `'Mutation.login'`. */
+  readonly field?: string | undefined;
 }
 
 export interface Pattern {
   /** The option that holds the pattern, and the pattern as written. */
   readonly source: string;
+  readonly namesField?: boolean;
   matches(endpoint: Endpoint): boolean;
 }
 
@@ -30,6 +33,8 @@ export interface RouteSelector {
   readonly include: readonly Pattern[] | undefined;
   readonly exclude: readonly Pattern[];
 }
+
+const FIELD = /^\s*((?:Query|Mutation|Subscription)\.[\w*]+)\s*$/i;
 
 /** Whether `text` is the `parts` in order with anything between them. It never backtracks: paths are the caller's. */
 function compileGlob(parts: readonly string[]): (text: string) => boolean {
@@ -77,6 +82,16 @@ export function readPattern(pattern: RoutePattern, name: string): Pattern {
   if (typeof pattern === 'object' && typeof pattern?.source === 'string') {
     const regExp = new RegExp(pattern.source, `${pattern.flags.replace(/[giy]/g, '')}i`);
     return { source, matches: ({ path }) => regExp.test(path) };
+  }
+
+  const field = typeof pattern === 'string' ? FIELD.exec(pattern)?.[1] : undefined;
+  if (field !== undefined) {
+    const matchesField = compileGlob(field.replace('.', '\\.').split('*'));
+    return {
+      source,
+      namesField: true,
+      matches: (endpoint) => endpoint.field !== undefined && matchesField(endpoint.field),
+    };
   }
 
   const { method, path } = splitPattern(

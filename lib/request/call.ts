@@ -9,17 +9,19 @@ import type { Decision, OutageReason } from '../limiter/decision.js';
 import type { Work } from '../limiter/events.js';
 import type { Asker, Hits, RequestFunction } from '../limiter/hits.js';
 import { peek, type Limiter } from '../limiter/limiter.js';
+import type { Logins } from '../limiter/logins.js';
 import { Reservation } from '../limiter/reservation.js';
 import type { PolicyHit } from '../limiter/store.js';
 import { meterOf } from '../meters/meters.js';
 import type { Policy } from '../policy/policy.js';
 import type { Match, Route } from '../routes/route.js';
-import { Ending, type HoldTimers } from './ending.js';
+import { Ending, type EndingCall, type Handled, type HoldTimers } from './ending.js';
 import type { ExhaustedCallers } from './exhausted-callers.js';
 import { BudgetHeaders } from './headers.js';
 import { isProvisional, phaseAfter, type Phase, type Point } from './phases.js';
 import type { ProxyWatch } from './proxy-watch.js';
 import { isOver, whenComplete } from './response-end.js';
+import type { RefusalSummary } from './refusal-summary.js';
 
 /** A refusal, or undefined if the call may go on. */
 export type MaybeRefusal = MaybePromise<RefusalResponse | undefined>;
@@ -35,12 +37,14 @@ export interface Stop extends Match {
 export interface CallParts {
   readonly limiter: Limiter;
   readonly hits: Hits;
+  readonly logins: Logins;
   readonly subjects: Subjects;
   readonly contract: Contract;
   readonly capacity: Capacity | undefined;
   readonly exhausted: ExhaustedCallers;
   readonly holdTimers: HoldTimers;
   readonly proxyWatch: ProxyWatch;
+  readonly summary: RefusalSummary;
   callerOf(request: HttpRequest): Caller;
   hasMiddleware(): boolean;
 }
@@ -58,7 +62,7 @@ const POLICIES: Record<Point, (route: Route) => readonly Policy[]> = {
  * The way of one HTTP request, GraphQL root field or socket message. At each point that it reaches, `wantedAt`
  * says which hits it should hold by then, and its reservation adds what is missing.
  */
-export class Call implements Asker, Work {
+export class Call implements Asker, EndingCall, Work {
   phase: Phase = 'new';
   readonly reservation: Reservation;
   /** Undefined on a socket. */
@@ -80,6 +84,7 @@ export class Call implements Asker, Work {
     readonly request: HttpRequest,
     readonly response?: HttpResponse,
     readonly owner?: Call,
+    readonly args?: unknown,
   ) {
     const { limiter, contract, capacity } = parts;
     this.caller = parts.callerOf(request);
@@ -170,18 +175,23 @@ export class Call implements Asker, Work {
   }
 
   private wantedAt(stop: Stop, isLimited: boolean): MaybePromise<PolicyHit[]> {
-    const { limiter, hits, exhausted } = this.parts;
+    const { limiter, hits, logins, exhausted } = this.parts;
+    const { caller, reservation } = this;
+    const { point, route, kind } = stop;
     if (limiter.switches.enforcement === 'off') return [];
-    if (stop.point === 'handler') return this.reservation.forgetFreedSlots();
-    const own = isLimited ? hits.ofRequest(POLICIES[stop.point](stop.route), stop, this) : [];
-    if (stop.kind === undefined) return own;
-    // The gate's policies have no function of the app's, and so no promise.
-    if (stop.point === 'gate')
-      return exhausted.recall(this.caller, stop, own as PolicyHit[], this.reservation);
-    return andThen(own, (wanted) => {
-      exhausted.note(this.caller, stop, wanted, this.reservation);
-      return wanted;
-    });
+    if (point === 'handler') return reservation.forgetFreedSlots();
+
+    const isLogin = isLimited && route.logins.length > 0;
+    let wanted = isLimited ? hits.ofRequest(POLICIES[point](route), stop, this) : [];
+    if (point === 'gate') {
+      // The gate's policies have no function of the app's, and so no promise.
+      const all = exhausted.recall(caller, stop, wanted as PolicyHit[], reservation);
+      return isLogin ? logins.atGate(all, stop, this) : all;
+    }
+    if (isLogin && point !== 'last guard') wanted = andThen(wanted, (own) => logins.ofAttempt(own, this));
+    return kind === undefined
+      ? wanted
+      : andThen(wanted, (late) => exhausted.note(caller, stop, late, reservation));
   }
 
   /** Acts on what the store has said. A failed function of the app's is thrown only now, so that it is not free. */
@@ -194,18 +204,20 @@ export class Call implements Asker, Work {
     if (this.awaitsEnd) this.ending.check();
     if (this.seat !== undefined) this.owner?.ending.check();
 
-    if (reservation.refusal !== undefined) return this.refusal();
+    if (reservation.refusal !== undefined) return this.refuse(stop);
     if (this.failure !== undefined) throw this.failure.error;
     return undefined;
   }
 
   /** A refused stage spends nothing, unless the refusal is too late to keep the request from being served. */
-  private becomeRefused({ point }: Stop, before: Phase): void {
+  private becomeRefused(stop: Stop, before: Phase): void {
     this.phase = 'refused';
-    const isTooLate =
-      point === 'no guard' && this.response !== undefined && isOver(this.request, this.response);
-    if (isProvisional(before) && !isTooLate) this.reservation.cancel();
+    if (isProvisional(before) && !this.isTooLate(stop)) this.reservation.cancel();
     if (this.owner === undefined) this.seat?.free();
+  }
+
+  private isTooLate({ point }: Stop): boolean {
+    return point === 'no guard' && this.response !== undefined && isOver(this.request, this.response);
   }
 
   /** Refuses with a 503, which shows the budgets of this point if they can be read. */
@@ -216,12 +228,18 @@ export class Call implements Asker, Work {
     const shown = POLICIES[stop.point](stop.route).filter((policy) => !limiter.switches.isShadow(policy));
     const decisions = await peek(limiter, await hits.ofRequest(shown, stop, this)).catch(() => []);
     this.show(decisions, stop);
-    return this.refusal();
+    return this.refuse(stop);
   }
 
   private show(decisions: readonly Decision[], { route }: Stop): void {
     const isAdapters = route.handler?.takesResponse === false && !this.parts.hasMiddleware();
     this.headers?.show(decisions, isAdapters ? 'adapter' : 'anyone');
+  }
+
+  private refuse(stop: Stop): RefusalResponse {
+    const response = this.refusal();
+    if (!this.isTooLate(stop)) this.parts.summary.add(response.refusal, stop.route.name);
+    return response;
   }
 
   private refusal(): RefusalResponse {
@@ -256,13 +274,19 @@ export class Call implements Asker, Work {
     return (this.ownEnding = ending);
   }
 
+  judge(status: number, handled: Handled | undefined): void {
+    const { request, response } = this;
+    const forgiven = this.reservation.judge(status, { request, response, result: handled?.result });
+    if (handled !== undefined && status < 400) this.parts.logins.succeeded(forgiven);
+  }
+
   /** The route of the point that it has reached last. */
   get route(): Route | undefined {
     return this.stop?.route;
   }
 
   /** Settles the request's own hit of a policy, or else that of the first of its fields that has one left. */
-  settle(policy: string, units: number): void {
+  settle(policy: string, units: unknown): void {
     [this, ...(this.fields ?? [])].some(({ reservation }) => reservation.settle(policy, units));
   }
 
@@ -297,6 +321,6 @@ export class Call implements Asker, Work {
   }
 
   idOf(policy: Policy): string | undefined {
-    return this.parts.subjects.idOf(policy, this.request, this.address);
+    return this.parts.subjects.idOf(policy, this.request, this.address, this.args);
   }
 }

@@ -5,6 +5,16 @@ import type { Work } from '../limiter/events.js';
 import type { Reservation } from '../limiter/reservation.js';
 import { DEFAULT_MAX_HOLD_MS } from '../policy/policy.js';
 
+/** What a handler that has run has returned, if anything. */
+export interface Handled {
+  readonly result: unknown;
+}
+
+/** What an ending asks of its call. */
+export interface EndingCall extends Pick<Work, 'routeName'> {
+  judge(status: number, handled: Handled | undefined): void;
+}
+
 /** The timers of the handlers that have outlasted their responses. An app that closes stops them all. */
 export class HoldTimers {
   private readonly timers = new Set<NodeJS.Timeout>();
@@ -42,13 +52,15 @@ export class Ending {
   /** Undefined if the caller left before there was one. */
   private status: number | undefined = undefined;
   private handlers = 0;
+  /** Undefined until a handler has run. */
+  private handled: Handled | undefined = undefined;
   /** By what each would free. */
   private timers: Map<object, () => void> | undefined = undefined;
 
   constructor(
     private readonly reservation: Reservation,
     private readonly seat: Seat | undefined,
-    private readonly work: Pick<Work, 'routeName'>,
+    private readonly call: EndingCall,
     private readonly holdTimers: HoldTimers,
     private readonly notices: Notices,
   ) {}
@@ -62,9 +74,13 @@ export class Ending {
 
   handlerStarted(): void {
     this.handlers++;
+    // The end may have come before it, if its caller has left.
+    this.safely(() => this.reservation.countEstimates('in full'));
   }
 
-  handlerFinished(): void {
+  /** With no `handled`, it was stopped before it could run, as by a pipe. */
+  handlerFinished(handled: Handled | undefined): void {
+    this.handled = handled ?? this.handled;
     this.handlers--;
     this.check();
   }
@@ -82,9 +98,10 @@ export class Ending {
     this.timers = undefined;
     this.freeSeat();
     this.safely(() => {
-      this.reservation.freeSlots();
-      if (this.status !== undefined) this.reservation.judge(this.status);
+      if (this.status !== undefined) this.call.judge(this.status, this.handled);
+      if (this.handled === undefined) this.reservation.countEstimates('as one');
     });
+    this.safely(() => this.reservation.freeSlots());
   }
 
   /** A handler that never returns must not keep its slots for ever. */
@@ -105,7 +122,7 @@ export class Ending {
     if (timers.has(held)) return;
     const expire = (): void => {
       this.notices.warn(
-        `The handler of ${this.work.routeName} still runs ${maxHoldMs} ms after its response ended or its caller ` +
+        `The handler of ${this.call.routeName} still runs ${maxHoldMs} ms after its response ended or its caller ` +
           `left, and has lost ${what}. Look for a promise that never settles.`,
       );
       this.safely(free);
@@ -117,7 +134,7 @@ export class Ending {
     try {
       act();
     } catch (error) {
-      this.notices.failure(`The hits of ${this.work.routeName} could not be ended`, error);
+      this.notices.failure(`The hits of ${this.call.routeName} could not be ended`, error);
     }
   }
 }

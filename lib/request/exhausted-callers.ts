@@ -37,9 +37,9 @@ export class ExhaustedCallers {
   ) {}
 
   /** Remembers what a late charge is about to add, since the caller's next request may come before the answer. */
-  note(caller: Caller, sighting: Sighting, wanted: readonly PolicyHit[], reservation: Reservation): void {
+  note(caller: Caller, sighting: Sighting, wanted: PolicyHit[], reservation: Reservation): PolicyHit[] {
     const hits = wanted.filter((hit) => !reservation.has(hit));
-    if (hits.length === 0) return;
+    if (hits.length === 0) return wanted;
     const key = keyOf(caller, sighting);
     const others = this.late.get(key)?.filter((it) => !hits.some((hit) => isSameBucket(it.hit, hit))) ?? [];
     const noted = hits.map((hit) => ({
@@ -50,6 +50,7 @@ export class ExhaustedCallers {
     this.late.delete(key);
     if (this.late.size >= MAX_CALLERS) this.late.delete(this.late.keys().next().value!);
     this.late.set(detach(key), [...others, ...noted].slice(-MAX_HITS_PER_CALLER));
+    return wanted;
   }
 
   /** The gate's `own` hits, and those that this request would make again if it were let through. */

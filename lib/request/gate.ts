@@ -16,7 +16,6 @@ import { Call, type CallParts, type MaybeRefusal } from './call.js';
 import { statusOf } from './error-status.js';
 import { phaseAfter } from './phases.js';
 import { onRaw, type Platform } from './platform.js';
-import type { RefusalSummary } from './refusal-summary.js';
 import { whenOver } from './response-end.js';
 import type { RouteFinder } from './route-finder.js';
 
@@ -68,8 +67,6 @@ export interface GateParts {
   readonly calls: CallParts;
   readonly platform: Platform;
   readonly routeFinder: RouteFinder;
-  /** Undefined where the app mounts the gate itself, behind its access logger. */
-  readonly summary: RefusalSummary | undefined;
   readonly answer: Answer;
 }
 
@@ -141,7 +138,6 @@ export class Gate {
 
   close(): void {
     this.isClosed = true;
-    this.parts.summary?.close();
   }
 
   private letIn(arrival: Arrival, next: Next): void {
@@ -183,7 +179,6 @@ export class Gate {
 
   private turnAway(arrival: Arrival, refusal: RefusalResponse, next: Next): unknown {
     const { request, response } = arrival.call;
-    this.parts.summary?.add(refusal.refusal, arrival.match.route.name);
     // Only a browser's request needs the app's CORS headers, and it says where it comes from.
     const cors = request.headers.origin === undefined ? undefined : this.runCors(request, response!);
     return andThen(cors, () => this.refuse(arrival, refusal, next));

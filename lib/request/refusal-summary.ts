@@ -1,52 +1,116 @@
 import type { Refusal } from '../contracts/contract.js';
 import { inBackground } from '../core/background.js';
+import { detach } from '../core/detach.js';
 import type { Log } from '../core/log.js';
+import type { Decision } from '../limiter/decision.js';
+import { meterOf } from '../meters/meters.js';
 
 const INTERVAL_MS = 10_000;
-const SHOWN = 3;
+const SHOWN_ROUTES = 3;
+const SHOWN_SUBJECTS = 10;
+const MAX_SUBJECTS = 2000;
 
-/** No access logger sees what the gate refuses, so this logs the first refusal and then a line every ten seconds. */
-export class RefusalSummary {
-  /** By route, and then by policy or by the reason of a 503. */
-  private readonly counts = new Map<string, Map<string, { kind: string; count: number }>>();
-  private timer: NodeJS.Timeout | undefined;
+interface Tally<T> {
+  count: number;
+  /** What the first of them was. */
+  readonly first: T;
+}
 
-  constructor(private readonly log: Log) {}
+/** Counts things by a key. When it is full, the less frequent half makes room, so the most frequent stay. */
+class Tallies<T> {
+  total = 0;
+  private byKey = new Map<string, Tally<T>>();
 
-  add(refusal: Refusal, route: string): void {
-    const isOutage = refusal.kind === 'outage';
-    const cause = isOutage ? `@${refusal.reason}` : refusal.decision.policy;
-    const byCause = this.counts.get(route) ?? this.counts.set(route, new Map()).get(route)!;
-    const known = byCause.get(cause);
+  add(key: string, first: T): void {
+    this.total++;
+    const known = this.byKey.get(key);
     if (known !== undefined) {
       known.count++;
       return;
     }
-    const kind = `${refusal.status} on ${route} (${isOutage ? refusal.reason : `policy '${cause}'`})`;
-    byCause.set(cause, { kind, count: 1 });
+    if (this.byKey.size >= MAX_SUBJECTS) this.byKey = new Map(this.most(MAX_SUBJECTS / 2));
+    this.byKey.set(detach(key), { count: 1, first });
+  }
+
+  most(count: number): [string, Tally<T>][] {
+    return [...this.byKey].sort(([, one], [, other]) => other.count - one.count).slice(0, count);
+  }
+}
+
+function talliesOf<T>(all: Map<string, Tallies<T>>, name: string): Tallies<T> {
+  if (!all.has(name)) all.set(name, new Tallies());
+  return all.get(name)!;
+}
+
+const requests = (count: number): string => `${count} request${count === 1 ? '' : 's'}`;
+
+/** `parts` with their counts, and a word for what they leave out of the `total`. */
+function listOf(parts: [count: number, text: string][], total: number): string {
+  const shown = parts.reduce((sum, [count]) => sum + count, 0);
+  return (
+    parts.map(([count, text]) => `${count} x ${text}`).join(', ') + (shown < total ? ', and others' : '')
+  );
+}
+
+/**
+ * Logs the first refusal, and then sums every ten seconds: one line by route, and one for each policy with the
+ * subjects that it has refused most. A subject is an address or a hash.
+ */
+export class RefusalSummary {
+  /** For each route, by the policy or by the reason of a 503. */
+  private readonly byRoute = new Map<string, Tallies<Refusal['status']>>();
+  /** For each policy, by the subject. */
+  private readonly byPolicy = new Map<string, Tallies<Decision>>();
+  private timer: NodeJS.Timeout | undefined;
+  private isClosed = false;
+
+  constructor(private readonly log: Log) {}
+
+  add(refusal: Refusal, route: string): void {
+    if (this.isClosed) return;
+    if (refusal.kind === 'outage') talliesOf(this.byRoute, route).add(refusal.reason, refusal.status);
+    else {
+      talliesOf(this.byRoute, route).add(refusal.decision.policy, refusal.status);
+      for (const it of refusal.violated) talliesOf(this.byPolicy, it.policy).add(it.subject, it);
+    }
     if (this.timer === undefined) this.tick();
   }
 
   close(): void {
+    this.isClosed = true;
     clearTimeout(this.timer);
     this.write();
   }
 
   private tick(): void {
-    const isQuiet = this.counts.size === 0;
+    const isQuiet = this.byRoute.size === 0;
     this.timer = isQuiet ? undefined : inBackground(() => setTimeout(() => this.tick(), INTERVAL_MS).unref());
     this.write();
   }
 
   private write(): void {
-    const kinds = [...this.counts.values()]
-      .flatMap((it) => [...it.values()])
-      .sort((one, other) => other.count - one.count);
-    if (kinds.length === 0) return;
-    this.counts.clear();
-    const total = kinds.reduce((sum, { count }) => sum + count, 0);
-    const most = kinds.slice(0, SHOWN).map(({ kind, count }) => `${count} x ${kind}`);
-    const more = kinds.length > SHOWN ? ', and others' : '';
-    this.log.log(`The gate refused ${total} request${total === 1 ? '' : 's'}: ${most.join(', ')}${more}.`);
+    const kinds = [...this.byRoute].flatMap(([route, causes]) =>
+      causes
+        .most(SHOWN_ROUTES)
+        .map(([cause, { count, first: status }]): [number, string] => [
+          count,
+          `${status} on ${route} (${status === 429 ? `policy '${cause}'` : cause})`,
+        ]),
+    );
+    const total = [...this.byRoute.values()].reduce((sum, it) => sum + it.total, 0);
+    const most = kinds.sort(([one], [other]) => other - one).slice(0, SHOWN_ROUTES);
+    if (total > 0) this.log.log(`Refused ${requests(total)}: ${listOf(most, total)}.`);
+
+    for (const [policy, subjects] of this.byPolicy) {
+      const parts = subjects.most(SHOWN_SUBJECTS).map(([subject, { count, first }]): [number, string] => {
+        const why = first.banned ? 'banned' : `${first.limit} ${meterOf(first).span(first, 'en')}`;
+        return [count, `${subject} (${why})`];
+      });
+      this.log.log(
+        `Refused ${requests(subjects.total)} by policy '${policy}': ${listOf(parts, subjects.total)}.`,
+      );
+    }
+    this.byRoute.clear();
+    this.byPolicy.clear();
   }
 }

@@ -1,4 +1,4 @@
-import type { OutgoingHttpHeaders } from 'node:http';
+import { validateHeaderValue, type OutgoingHttpHeaders } from 'node:http';
 import type { HeaderValues } from '../contracts/contract.js';
 import { rawOf, type HttpRequest, type HttpResponse } from '../core/http.js';
 
@@ -25,7 +25,11 @@ export type Writer = 'adapter' | 'anyone';
 /** A reply sends its own list of headers faster than Node's, and over it. Code that answers past the reply would lose them. */
 export function setHeader(response: HttpResponse, name: string, value: string, writer: Writer): void {
   if (response.raw === undefined || writer === 'anyone') rawOf(response).setHeader(name, value);
-  else (response as Reply).header(name, value);
+  else {
+    // Node would find a bad value only as the response is sent, and fail it.
+    validateHeaderValue(name, value);
+    (response as Reply).header(name, value);
+  }
 }
 
 export function setHeaders(response: HttpResponse, headers: HeaderValues): void {

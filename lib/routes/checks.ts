@@ -1,8 +1,9 @@
 import { RateLimitConfigError } from '../core/validation.js';
-import type { Pattern } from '../policy/route-pattern.js';
+import type { Policy } from '../policy/policy.js';
+import { includes, type Pattern } from '../policy/route-pattern.js';
 import type { Coverage } from './planner.js';
 import type { RouteTable } from './route-table.js';
-import { policiesOf } from './route.js';
+import { policiesOf, type Route } from './route.js';
 
 const HOW = 'Patterns match the declared route with its global prefix and version';
 const EXTERNAL = 'If middleware serves the route, list it in externalRoutes.';
@@ -18,6 +19,31 @@ function examplesFor(pattern: Pattern, { endpoints }: RouteTable): string {
     .slice(0, 3)
     .map(({ method, path }) => `'${method} ${path}'`);
   return examples.length > 0 ? `, such as ${examples.join(', ')}` : '';
+}
+
+/** A handler that a policy's patterns cover by one of its routes can still be reached by the others. */
+function halfCovered({ name, routes: selector, login }: Policy, table: RouteTable): string[] {
+  const who = login ? `loginPolicies '${login.name}'` : `Policy '${name}'`;
+  return table.handlers.flatMap((handler) => {
+    const routes = table.routes.filter((route) => route.handler === handler && handler.kind === 'request');
+    const isIncluded = (route: Route): boolean => includes(selector, { ...route, declared: true });
+    const isOpen = (route: Route): boolean =>
+      !policiesOf(route).some(({ declaredName }) => declaredName === name) &&
+      !selector.exclude.some((pattern) => pattern.matches({ ...route, declared: true }));
+    const covered = routes.find((route) => isIncluded(route) && !isOpen(route));
+    // A pattern with a method means to leave the other methods alone, unless they too can try a password.
+    const open = routes.filter(
+      (route) =>
+        !isIncluded(route) &&
+        isOpen(route) &&
+        (login || !routes.some((it) => it.path === route.path && isIncluded(it))),
+    );
+    if (covered === undefined || open.length === 0) return [];
+    return (
+      `${who} covers ${covered.name}, but not ${open.map((route) => route.name).join(', ')}, which the same handler ` +
+      'serves. Add that to its routes, or exclude it there.'
+    );
+  });
 }
 
 /**
@@ -52,6 +78,7 @@ export function checkRoutes(table: RouteTable, coverage: Coverage): string[] {
         `Policy '${name}' limits nothing: the module's routes or a decorator exempt every route that it includes. ` +
         `Put @RateLimit('${name}') on those routes, or see routeTable() for why each is exempt.`,
     ),
+    ...new Set([...coverage.policies.values()].flatMap((policy) => halfCovered(policy, table))),
     ...costedTwice.map(
       ({ name }) => `${name} has more than one @RateLimitCost, and only the lowest line counts. Keep one.`,
     ),

@@ -1,9 +1,9 @@
 import type { Whole } from '../core/validation.js';
 import type { AmountOption } from '../meters/amount.js';
-import type { OwnBudgetOptions } from '../policy/policy.js';
+import type { OwnBudgetOptions, PolicyOptions } from '../policy/policy.js';
 
 /** Budgets of a place's own, by the name of the policy that each replaces there. */
-export type OwnBudgets = Readonly<Record<string, AmountOption | OwnBudgetOptions>>;
+export type OwnBudgets = Readonly<Record<string, PolicyOptions['limit'] | OwnBudgetOptions>>;
 
 /** One cost for every policy, or a cost for each of the named ones. */
 export type CostOption = AmountOption | Readonly<Record<string, AmountOption>>;

@@ -49,6 +49,11 @@ export class RoutePlanner {
     let cost: Plan['cost'] = 1;
     if (isLimited) apply(declared.filter((policy) => selects(policy.routes, endpoint)));
 
+    // On a socket, a pattern has to name the subscription itself.
+    const namesIt = ({ routes }: Policy): boolean =>
+      selects({ ...routes, include: routes.include?.filter(({ namesField }) => namesField) ?? [] }, endpoint);
+    if (!byPatterns) apply(declared.filter(namesIt));
+
     for (const place of places) {
       const effect = this.effectOf(place);
       if (effect.skipsAll) active.clear();

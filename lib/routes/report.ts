@@ -5,7 +5,7 @@ import { costOf, fullNameOf, policiesOf, type Route } from './route.js';
 
 /** Such as `ip: 10 per 60 s (own budget)`. */
 export function describePolicy(policy: Policy, limit = policy.limit): string {
-  const { name, id, per, shadow } = policy;
+  const { name, id, unit, per, shadow } = policy;
   const { span, notes: ownNotes } = meterOf(policy).list(policy);
   const notes = [
     ...ownNotes,
@@ -15,7 +15,7 @@ export function describePolicy(policy: Policy, limit = policy.limit): string {
     shadow && 'shadow',
   ];
   const note = notes.filter(Boolean).join(', ');
-  return `${name}: ${typeof limit === 'number' ? limit : 'a computed limit'} ${span}${note && ` (${note})`}`;
+  return `${name}: ${typeof limit === 'number' ? limit : 'a computed limit'}${unit ? ` ${unit}` : ''} ${span}${note && ` (${note})`}`;
 }
 
 /** Such as `5`, or `ai 500, search computed`. Undefined if every policy is charged one unit. */
@@ -27,7 +27,7 @@ export function describeCost(route: Route): string | undefined {
 }
 
 /** One line for each route: its policies and limits, or why it is exempt. */
-export function reportRoutes(routes: readonly Route[], limitOf: (policy: Policy) => Amount): string {
+export function reportRoutes(routes: readonly Route[], limitOf: (policy: Policy) => Policy['limit']): string {
   const describe = (route: Route): string => {
     if (route.exemption !== undefined) return `exempt: ${route.exemption}`;
     const cost = describeCost(route);

@@ -138,8 +138,9 @@ export class RouteTable {
     this.identities.add(identity);
 
     const onSocket = kind === 'subscription' || kind === 'message';
+    const field = kind === 'field' || kind === 'subscription' ? handler.name : undefined;
     const routes = paths.flatMap((path) => {
-      const onPath = this.perMethod(method, path, (endpoint) => {
+      const onPath = this.perMethod({ method, path, declared: true, field }, (endpoint) => {
         const name = handler.name ?? `${endpoint.method} ${path}`;
         const plan = this.planner.plan(endpoint, places, !onSocket);
         return createRoute({ name, method: endpoint.method, path, identity, handler }, plan);
@@ -157,12 +158,9 @@ export class RouteTable {
   }
 
   /** A pattern with a method can treat one method of a route for all methods differently from the rest. */
-  private perMethod(method: string, path: string, routeAt: (endpoint: Endpoint) => Route): Route[] {
-    const endpoints = [method, ...(method === 'ALL' ? METHODS : [])].map((one) => ({
-      method: one,
-      path,
-      declared: true,
-    }));
+  private perMethod(declared: Endpoint, routeAt: (endpoint: Endpoint) => Route): Route[] {
+    const methods = declared.method === 'ALL' ? METHODS : [];
+    const endpoints = [declared, ...methods.map((method) => ({ ...declared, method }))];
     this.endpoints.push(...endpoints);
     const [route, ...variants] = endpoints.map(routeAt) as [Route, ...Route[]];
     return [route, ...variants.filter((variant) => budgetsOf(variant) !== budgetsOf(route))];
@@ -170,7 +168,7 @@ export class RouteTable {
 
   private externalRoutes({ method, path }: ExternalRoute): Route[] {
     const common = { path, identity: `${method} ${path}`, handler: undefined, mayBeFile: false };
-    return this.perMethod(method, path, (endpoint) =>
+    return this.perMethod({ method, path, declared: true }, (endpoint) =>
       createRoute(
         { ...common, name: `${endpoint.method} ${path}`, method: endpoint.method },
         this.planner.planUnguarded(endpoint),
@@ -181,7 +179,7 @@ export class RouteTable {
   /** Its fields are the guard's to decide. This plan is for a document that reaches none of them. */
   private graphqlEndpoint(path: string): Route {
     const name = `POST ${path}`;
-    const leftToGuard = { atGate: [], shedsAtGate: false, mayBeFile: false };
+    const leftToGuard = { atGate: [], logins: [], shedsAtGate: false, mayBeFile: false };
     return createRoute(
       { name, method: 'POST', path, identity: name, handler: undefined, ...leftToGuard },
       this.planner.planUnguarded({ method: 'POST', path, declared: true }),

@@ -50,6 +50,10 @@ export interface Route extends Plan {
   readonly atGate: readonly Policy[];
   /** Whether the end of a call bears on any of its hits. */
   readonly needsEnd: boolean;
+  /** Those of its policies that `loginPolicies` has made. */
+  readonly logins: readonly Policy[];
+  /** False where middleware or nothing serves the path. */
+  readonly hasGuard: boolean;
   /** Whether the gate can tell that the request is one to shed. */
   readonly shedsAtGate: boolean;
   /** Whether the path may as well be that of a static file: it is undeclared, or the route takes any name. */
@@ -63,18 +67,30 @@ export interface Match {
 }
 
 type Description = Pick<Route, 'name' | 'method' | 'path' | 'identity' | 'handler'> &
-  Partial<Pick<Route, 'atGate' | 'shedsAtGate' | 'mayBeFile'>>;
+  Partial<Pick<Route, 'atGate' | 'hasGuard' | 'logins' | 'shedsAtGate' | 'mayBeFile'>>;
 
 export function costOf({ cost }: Pick<Plan, 'cost'>, policy: Policy): Amount {
   if (typeof cost === 'object') return cost.get(policy.declaredName) ?? 1;
   return meterOf(policy).isSlot ? 1 : cost;
 }
 
+/** Whether the cost is a guess at the handler's work. Before authentication it is the price of asking. */
+export const isEstimate = ({ cost }: Pick<Plan, 'cost'>, policy: Policy): boolean =>
+  typeof cost === 'object' &&
+  cost.has(policy.declaredName) &&
+  policy.stage === 'after-auth' &&
+  !meterOf(policy).isSlot;
+
 /** Whether a policy's hit can be made without calling a function of the app's. */
 const isFixed = (policy: Policy, cost: Plan['cost']): boolean =>
-  [policy.key, policy.limit, policy.burst, policy.calendar?.anchor, costOf({ cost }, policy)].every(
-    (it) => typeof it !== 'function',
-  );
+  [
+    policy.key,
+    policy.limit,
+    policy.burst,
+    policy.calendar?.anchor,
+    policy.billing?.current,
+    costOf({ cost }, policy),
+  ].every((it) => typeof it !== 'function');
 
 export function createRoute(described: Description, { beforeAuth, afterAuth, cost, exemption }: Plan): Route {
   const { name, method, path, identity, handler } = described;
@@ -90,7 +106,9 @@ export function createRoute(described: Description, { beforeAuth, afterAuth, cos
     cost,
     exemption,
     atGate,
-    needsEnd: [...beforeAuth, ...afterAuth].some(awaitsEnd),
+    needsEnd: [...beforeAuth, ...afterAuth].some((it) => awaitsEnd(it) || isEstimate({ cost }, it)),
+    logins: described.logins ?? beforeAuth.filter(({ login }) => login !== undefined),
+    hasGuard: described.hasGuard ?? handler !== undefined,
     shedsAtGate: described.shedsAtGate ?? exemption === undefined,
     mayBeFile: described.mayBeFile ?? /^\/[:{]|\*/.test(path),
   };

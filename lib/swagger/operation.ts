@@ -1,7 +1,6 @@
 import type { Contract } from '../contracts/contract.js';
 import { serviceUnavailable, tooManyRequests, type RefusalResponse } from '../contracts/respond.js';
 import { toDecision, type Decision } from '../limiter/decision.js';
-import type { Amount } from '../meters/amount.js';
 import { meterOf } from '../meters/meters.js';
 import type { Policy } from '../policy/policy.js';
 import { describeCost, describePolicy } from '../routes/report.js';
@@ -25,7 +24,7 @@ function headersOf(contract: Contract, is429: boolean): NonNullable<Response['he
 
 /** The decision of a caller who has just spent the policy's budget. */
 function exhausted(budget: Policy): Decision {
-  const example = (amount: Amount): number => (typeof amount === 'number' ? amount : 100);
+  const example = (amount: unknown): number => (typeof amount === 'number' ? amount : 100);
   const limit = example(budget.limit);
   const period = budget.calendar?.periodAt(0);
   const burst = budget.burst && example(budget.burst);
@@ -39,12 +38,13 @@ function exhausted(budget: Policy): Decision {
 
 /** A policy as an entry of `x-rate-limits`. What a function gives is left out. */
 function entryOf(policy: Policy, route: Route): object {
-  const { name, by, per } = policy;
+  const { name, by, per, unit } = policy;
   const amounts = Object.entries({ limit: policy.limit, burst: policy.burst, cost: costOf(route, policy) });
   return {
     policy: name,
     by,
     per,
+    ...(unit && { unit }),
     ...meterOf(policy).list(policy).entry,
     ...Object.fromEntries(amounts.filter(([, amount]) => typeof amount === 'number')),
   };

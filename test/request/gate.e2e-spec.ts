@@ -205,10 +205,14 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
   test("the gate's refusals are logged at once and then in sums, and never one by one", async () => {
     const { get, app, summaries } = await start(ipLimit(0));
     await repeat(30, (n) => get(n % 3 ? '/a' : '/users/1'));
-    expect(summaries).toEqual(["The gate refused 1 request: 1 x 429 on GET /users/:id (policy 'ip')."]);
+    expect(summaries).toEqual([
+      "Refused 1 request: 1 x 429 on GET /users/:id (policy 'ip').",
+      "Refused 1 request by policy 'ip': 1 x 127.0.0.1 (0 per minute).",
+    ]);
     await app.close();
-    expect(summaries.slice(1)).toEqual([
-      "The gate refused 29 requests: 20 x 429 on GET /a (policy 'ip'), 9 x 429 on GET /users/:id (policy 'ip').",
+    expect(summaries.slice(2)).toEqual([
+      "Refused 29 requests: 20 x 429 on GET /a (policy 'ip'), 9 x 429 on GET /users/:id (policy 'ip').",
+      "Refused 29 requests by policy 'ip': 29 x 127.0.0.1 (0 per minute).",
     ]);
   });
 
@@ -232,13 +236,13 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       ],
     ])('it runs where %s mounts it', async (_name, mount) => {
       const [seen, verify] = [[], verifier()];
-      const { post, summaries } = await start(
+      const { post } = await start(
         { ...options, ...ipLimit(9) },
         { controllers, ...mount(loggerOf(seen), verify) },
       );
       expect(await statuses(4, () => post('/login'))).toEqual(REFUSED_THIRD);
       await until(() => seen.length === 4);
-      expect([seen, verify.runs, summaries]).toEqual([REFUSED_THIRD, 2, []]);
+      expect([seen, verify.runs]).toEqual([REFUSED_THIRD, 2]);
     });
 
     test('and never mounted, the guard does the work', async () => {

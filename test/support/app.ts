@@ -51,7 +51,7 @@ export class AuthGuard {
 /**
  * Serves a real app on a loopback port until the test ends. `options` go to `forRoot`, unless `module` is a
  * whole root module. `setup(app)` runs before it starts. Warnings, errors and the limiter's lines go to `logs`,
- * except for the gate's `summaries`. `appOptions` go to Nest, and `adapterOptions` to its adapter. An app that is
+ * except for the `summaries` of refusals. `appOptions` go to Nest, and `adapterOptions` to its adapter. An app that is
  * not `limited` has no limiter.
  */
 export async function startApp({
@@ -71,7 +71,7 @@ export async function startApp({
   const record =
     (level) =>
     (message, ...rest) => {
-      if (`${message}`.startsWith('The gate refused')) summaries.push(message);
+      if (`${message}`.startsWith('Refused ')) summaries.push(message);
       else if (level !== 'log' || rest.includes('RateLimit')) logs.push(`${level}: ${message}`);
     };
   const root =

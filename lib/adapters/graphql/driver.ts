@@ -77,10 +77,10 @@ export class GraphqlDrivers {
   }
 
   /** The call for a field, from its resolver's arguments. */
-  callOf([, , context, info]: [unknown, unknown, Context | undefined, Info]): Call {
+  callOf([, args, context, info]: [unknown, unknown, Context | undefined, Info]): Call {
     const oversize = context && this.oversize.get(context);
     if (oversize) throw oversize;
-    return this.parts.fields.callOf(info, requestOf(context), (request) => asSeenIn(context, request));
+    return this.parts.fields.callOf(args, info, requestOf(context), (request) => asSeenIn(context, request));
   }
 
   private transportsOf({ schema, context, subscriptions }: DriverOptions): DriverOptions['subscriptions'] {

@@ -3,14 +3,16 @@
 import * as common from '@nestjs/common';
 import * as keys from '@nestjs/common/constants.js';
 import * as parameters from '@nestjs/common/enums/route-paramtypes.enum.js';
+import * as contexts from '@nestjs/core/helpers/context-utils.js';
 import * as hosts from '@nestjs/core/helpers/execution-context-host.js';
 import * as interceptors from '@nestjs/core/interceptors/interceptors-consumer.js';
+import * as pipes from '@nestjs/core/pipes/pipes-consumer.js';
 import * as paths from '@nestjs/core/router/route-path-factory.js';
 import { RateLimitConfigError } from '../../core/validation.js';
 import { tryOut } from '../reliance.js';
 import { withVersion } from '../versions.js';
 
-export { hosts, interceptors, keys, parameters, paths };
+export { contexts, hosts, interceptors, keys, parameters, paths, pipes };
 
 export const CORE = '@nestjs/core';
 

@@ -1,3 +1,4 @@
+import { readFunction, readOptions } from '../../core/validation.js';
 import type { Language, MeterRules } from '../meter.js';
 import { PER, slidingWindow } from '../window/rules.js';
 import { readCalendar, type PeriodUnit } from './calendar.js';
@@ -9,6 +10,8 @@ export const PERIOD_NAMES: Record<PeriodUnit, Record<Language, string>> = {
   month: { en: 'month', pt: 'mes' },
 };
 
+const ODD_PERIOD = { en: 'period', pt: 'periodo' };
+
 /** Admits `limit` units in each calendar period. */
 export const quota: MeterRules = {
   ...slidingWindow,
@@ -16,14 +19,23 @@ export const quota: MeterRules = {
   isLasting: true,
   read({ period }, at) {
     if (period === undefined) return undefined;
-    const calendar = readCalendar(period, `${at}.period`);
-    return { meter: 'quota', windowMs: calendar.longestMs, calendar };
+    const name = `${at}.period`;
+    if (typeof period !== 'object' || period === null || !('current' in period)) {
+      const calendar = readCalendar(period, name);
+      return { meter: 'quota', windowMs: calendar.longestMs, calendar };
+    }
+    const { current, every, timeZone } = readOptions(period, name, ['current', 'every', 'timeZone']);
+    const calendar = readCalendar({ every: every ?? 'month', timeZone }, name);
+    const billing = { current: readFunction(current, `${name}.current`), every: every && calendar.every };
+    return { meter: 'quota', windowMs: calendar.longestMs, calendar, billing };
   },
-  list({ calendar }) {
+  list({ calendar, billing }) {
     const { every, timeZone, anchor } = calendar!;
+    if (billing) return { span: 'per billing period', notes: [], entry: { period: 'billing' } };
     const notes = anchor ? [timeZone, "from the subject's anchor"] : [timeZone];
     return { span: `per ${every}`, notes, entry: { period: every, timeZone } };
   },
-  span: ({ period }, language) => `${PER[language]} ${PERIOD_NAMES[period!][language]}`,
+  span: ({ period }, language) =>
+    `${PER[language]} ${(period ? PERIOD_NAMES[period] : ODD_PERIOD)[language]}`,
   details: (terms) => ({ ...slidingWindow.details(terms), period: terms.period }),
 };

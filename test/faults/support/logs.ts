@@ -6,7 +6,7 @@ beforeEach(() => void logs.splice(0));
 
 export const logger = {
   log: (message, context) =>
-    context === 'RateLimit' && !message.startsWith('The gate refused') && logs.push(`log: ${message}`),
+    context === 'RateLimit' && !message.startsWith('Refused ') && logs.push(`log: ${message}`),
   warn: (message) => logs.push(`warn: ${message}`),
   error: (message) => logs.push(`error: ${message}`),
 };

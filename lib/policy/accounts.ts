@@ -1,0 +1,83 @@
+import type { AnyRequest } from '../core/http.js';
+import { atOnce } from '../core/maybe-promise.js';
+import { invalid, readFunction, RateLimitConfigError } from '../core/validation.js';
+
+/** What is known of a call besides its request. */
+export interface CallerInfo {
+  /** The caller's address, in the one spelling under which it is counted. */
+  readonly address: string;
+  /** The arguments of a GraphQL field. */
+  readonly args?: AnyRequest;
+}
+
+export type AccountFunction = (request: AnyRequest, caller: CallerInfo) => string | number | null | undefined;
+
+/** The accounts that an attempt names, as they were typed. The limiter cannot know which of them the app will read. */
+export type AccountFinder = (request: AnyRequest, caller: CallerInfo) => string[];
+
+/** An attempt that names more is a mistake or a trick, and fails. */
+const MAX_ACCOUNTS = 4;
+
+const BASIC = /^\s*basic\s+(\S+)/i;
+
+const isObject = (value: unknown): value is Record<string, unknown> =>
+  typeof value === 'object' && value !== null;
+
+const isPlain = (value: unknown): boolean => Boolean(value) && typeof value !== 'object';
+
+/** The first value along `path` that is no object, as Passport reads a field; or else whatever is at its end. */
+function valueAt(source: unknown, path: readonly string[]): unknown {
+  if (!isObject(source)) return undefined;
+  let value: unknown = source;
+  for (const name of path) if (isObject(value)) value = value[name];
+  return value;
+}
+
+function basicUserOf({ headers }: { headers: { authorization?: string } }): string | undefined {
+  const encoded = BASIC.exec(headers.authorization ?? '')?.[1];
+  return encoded && Buffer.from(encoded, 'base64').toString().split(':', 1)[0];
+}
+
+/** A list of one name is that name to much code that looks it up. */
+function textsOf(values: readonly unknown[]): string[] {
+  const plain = [...values.filter(isPlain), ...values.filter(Array.isArray).flat(4).filter(isPlain)];
+  return [...new Set(plain.map(String))];
+}
+
+/** A field is looked for among a GraphQL field's arguments and in its input objects, or else in the body and the query. */
+function fieldFinder(field: string): (request: AnyRequest, caller: CallerInfo) => unknown[] {
+  const path = typeof field === 'string' ? field.trim().replaceAll(']', '').split('[') : [''];
+  if (path[0] === '')
+    throw invalid('loginPolicies(): field', "a name such as 'email' or 'user[email]'", field);
+  return ({ body, query }: { body?: unknown; query?: unknown }, { args }) => {
+    const sources: unknown[] = isObject(args) ? [args, ...Object.values(args)] : [body, query];
+    return sources.map((source) => valueAt(source, path));
+  };
+}
+
+/** An app that names its `field` does not log in by Basic authentication, which may then be a client's or a proxy's. */
+export function readAccountFinder(
+  field: string | undefined,
+  account: AccountFunction | undefined,
+): AccountFinder {
+  if (account !== undefined) {
+    if (field !== undefined)
+      throw new RateLimitConfigError('loginPolicies() has both field and account. Keep one.');
+    readFunction(account, 'loginPolicies(): account');
+    return (request, caller) => textsOf([atOnce(account(request, caller), 'account', 'the account itself')]);
+  }
+  const inField = fieldFinder(field ?? 'username');
+  return (request: Parameters<typeof basicUserOf>[0], caller) => {
+    const accounts = textsOf([...inField(request, caller), field === undefined && basicUserOf(request)]);
+    if (accounts.length <= MAX_ACCOUNTS) return accounts;
+    throw new Error(`A login may name at most ${MAX_ACCOUNTS} accounts.`);
+  };
+}
+
+/** The spelling under which failures are counted. It errs towards taking two names for one. It has no spaces. */
+export const looseSpelling = (account: string): string =>
+  account.normalize('NFKC').replace(/\s+/g, '').toLowerCase();
+
+/** The spelling under which a success is remembered. The owner of a name that only looks alike must not pass for it. */
+export const strictSpelling = (account: string): string =>
+  account.trim().replace(/[A-Z]/g, (letter) => letter.toLowerCase());

@@ -1,0 +1,62 @@
+import { optional, RateLimitConfigError, readDuration, readOptions } from '../core/validation.js';
+import { readBurst, type PlanTerms } from '../meters/amount.js';
+import { meterOf, readMetering } from '../meters/meters.js';
+import { readComputedLimit, type Policy } from './policy.js';
+
+/** What a limit function has given, checked. */
+export interface Plan {
+  readonly limit: number;
+  readonly windowMs: number | undefined;
+  readonly burst: number | undefined;
+}
+
+/** An app has a few plans. One that works out a window for each caller must not fill the memory. */
+const MAX_BUDGETS = 100;
+
+export function readPlan(value: unknown, name: string): Plan {
+  if (typeof value !== 'object' || value === null)
+    return { limit: readComputedLimit(value, name), windowMs: undefined, burst: undefined };
+  const { limit, windowMs, burst } = readOptions(value as PlanTerms, name, ['limit', 'windowMs', 'burst']);
+  return {
+    limit: readComputedLimit(limit, `${name}: limit`),
+    windowMs: optional(windowMs, `${name}: windowMs`, readDuration),
+    burst: optional(burst, `${name}: burst`, readBurst),
+  };
+}
+
+/**
+ * The budgets of plans that count otherwise than their policies. Each has its policy's id, and so its overrides and
+ * bans. Its buckets are apart, since a log cannot be read under two windows.
+ */
+export class PlanBudgets {
+  private readonly byPolicy = new Map<Policy, Map<string, Policy>>();
+
+  /** `name` says where the plan comes from, for errors. */
+  of(policy: Policy, plan: Omit<Plan, 'limit'>, name: string): Policy {
+    const { windowMs = policy.windowMs } = plan;
+    const gainsBurst = plan.burst !== undefined && policy.burst === undefined;
+    if (windowMs === policy.windowMs && !gainsBurst) return policy;
+    const { isSlot, isLasting } = meterOf(policy);
+    if (isSlot || isLasting || (gainsBurst && policy.ban?.perBucket)) {
+      throw new RateLimitConfigError(
+        `${name} has a windowMs or a burst, which do not go with the period, concurrent or blockMs of its policy.`,
+      );
+    }
+
+    const budgets = this.byPolicy.get(policy) ?? new Map<string, Policy>();
+    const key = `${windowMs} ${gainsBurst}`;
+    let budget = budgets.get(key);
+    if (budget === undefined) {
+      const metering = gainsBurst ? readMetering({ windowMs, burst: plan.burst }, name) : { windowMs };
+      budget = { ...policy, ...metering, planTag: windowMs === policy.windowMs ? '' : `w${windowMs}` };
+      if (budgets.size >= MAX_BUDGETS) budgets.clear();
+      this.byPolicy.set(policy, budgets.set(key, budget));
+    }
+    return budget;
+  }
+
+  /** Those that this process has met. */
+  knownOf(policy: Policy): Policy[] {
+    return [...(this.byPolicy.get(policy)?.values() ?? [])];
+  }
+}
