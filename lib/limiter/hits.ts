@@ -68,8 +68,8 @@ export class Hits {
       cost,
       burst,
       period: billed
-        ? periodFrom(billed, this.clock.wallMs(), billing!, calendar!)
-        : calendar?.periodAt(this.clock.now(), anchorMs),
+        ? periodFrom(billed, this.clock, billing!, calendar!)
+        : calendar?.presentPeriod(this.clock, anchorMs),
       shadow: switches.isShadow(budget),
       isEstimate,
       isLimitSet: limit === 0 && switches.limitOf(budget) !== budget.limit,

@@ -1,16 +1,19 @@
+import { hours, type BillingPeriod, type PlanTerms } from 'nestjs-scoped-rate-limit';
+
 export interface Plan {
-  readonly perSecond: number;
-  readonly burst: number;
-  readonly perMinute: number;
-  readonly perMonth: number;
-  readonly tokensPerMonth: number;
+  /** For each key. */
+  readonly perKey: PlanTerms;
+  /** For all keys of an organisation together. Each plan has a window of its own. */
+  readonly rate: PlanTerms;
+  readonly requests: number;
+  readonly tokens: number;
 }
 
 export interface Organisation {
   readonly id: string;
   readonly plan: Plan;
-  /** Its quotas renew on this day of each month. */
-  readonly billedFrom: Date;
+  /** As the billing system last reported it. Past its end, the limiter takes the next period to follow. */
+  readonly subscription: BillingPeriod;
 }
 
 /** What authentication leaves in `request.user`. The limiter counts by `credentialId`. */
@@ -19,11 +22,24 @@ export interface ApiKey {
   readonly organisation: Organisation;
 }
 
-const FREE: Plan = { perSecond: 1, burst: 5, perMinute: 8, perMonth: 1000, tokensPerMonth: 2000 };
-const PRO: Plan = { perSecond: 10, burst: 50, perMinute: 1000, perMonth: 100_000, tokensPerMonth: 1_000_000 };
+const FREE: Plan = { perKey: { limit: 1, burst: 5 }, rate: { limit: 8 }, requests: 1000, tokens: 2000 };
+const PRO: Plan = {
+  perKey: { limit: 10, burst: 50 },
+  rate: { limit: 10_000, windowMs: hours(1) },
+  requests: 100_000,
+  tokens: 1_000_000,
+};
 
-const hobby: Organisation = { id: 'hobby', plan: FREE, billedFrom: new Date('2026-01-31T00:00:00Z') };
-const acme: Organisation = { id: 'acme', plan: PRO, billedFrom: new Date('2026-03-15T00:00:00Z') };
+const hobby: Organisation = {
+  id: 'hobby',
+  plan: FREE,
+  subscription: { start: '2026-01-31', end: '2026-02-28' },
+};
+const acme: Organisation = {
+  id: 'acme',
+  plan: PRO,
+  subscription: { start: '2026-03-15', end: '2026-04-15' },
+};
 
 /** Demo keys. A real app keeps hashes of them in its database. */
 export const API_KEYS = new Map<string, ApiKey>([

@@ -11,27 +11,34 @@ import { EXTERNAL_ROUTES, V1_ROUTES } from './v1-routes.js';
 type Request = { user: ApiKey };
 
 const fromPlan =
-  (figure: keyof Plan) =>
-  ({ user }: Request): number =>
-    user.organisation.plan[figure];
+  (terms: keyof Plan) =>
+  ({ user }: Request): Plan[keyof Plan] =>
+    user.organisation.plan[terms];
 
-const by: PolicyOptions['by'] = { stage: 'after-auth', key: ({ user }: Request) => user.organisation.id };
-const period: PolicyOptions['period'] = {
-  every: 'month',
-  anchor: ({ user }: Request) => user.organisation.billedFrom,
+/** A route with no user has no key, and these policies leave it alone. */
+const by: PolicyOptions['by'] = {
+  stage: 'after-auth',
+  key: ({ user }: Partial<Request>) => user?.organisation.id,
 };
+const period: PolicyOptions['period'] = { current: ({ user }: Request) => user.organisation.subscription };
 const whereNamed = { include: [] };
 
 export const paidLimits = (windowMs: number): RateLimitOptions => ({
-  contract: withIetfFields(scopedContract({ message: 'en' })),
+  contract: withIetfFields(scopedContract({ message: 'en', shows: 'organisation' })),
   routes: V1_ROUTES,
   externalRoutes: EXTERNAL_ROUTES,
   policies: {
-    ip: { by: 'ip', limit: 3000, windowMs },
-    key: { by: 'token', limit: fromPlan('perSecond'), windowMs: seconds(1), burst: fromPlan('burst') },
-    organisation: { by, limit: fromPlan('perMinute'), windowMs },
-    monthly: { by, limit: fromPlan('perMonth'), period },
-    ai: { by, limit: fromPlan('tokensPerMonth'), period, routes: whereNamed },
+    // Only callers who did not authenticate spend their address's budget.
+    ip: {
+      by: 'ip',
+      limit: 300,
+      windowMs,
+      countIf: (_status, { request }) => !(request as Partial<Request>).user,
+    },
+    key: { by: 'token', limit: fromPlan('perKey'), windowMs: seconds(1) },
+    organisation: { by, limit: fromPlan('rate'), windowMs },
+    monthly: { by, limit: fromPlan('requests'), period },
+    ai: { by, limit: fromPlan('tokens'), unit: 'tokens', period, routes: whereNamed },
     exports: { by, limit: 2, concurrent: true, routes: whereNamed },
   },
 });

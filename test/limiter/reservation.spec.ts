@@ -66,7 +66,7 @@ describe.each(useStores())('with the %s store', (_name, storeOf) => {
     expect([settled.settle('a', 3), settled.settle('a', 1)]).toEqual([true, false]);
     for (const reservation of [cancelled, settled, cancelled]) {
       reservation.cancel();
-      reservation.judge(200);
+      reservation.judge(200, {});
     }
     expect([await left(a), cancelled.decisions[0].remaining]).toEqual([[7], 6]);
   });
@@ -111,8 +111,8 @@ describe.each(useStores())('with the %s store', (_name, storeOf) => {
     let asked = 0;
     const a = hitOf('a', 5, { countIf: () => (asked++, fail()) });
     const reservation = await reserve(a);
-    reservation.judge(200);
-    reservation.judge(200);
+    reservation.judge(200, {});
+    reservation.judge(200, {});
     expect([asked, await left(a), errors]).toEqual([
       1,
       [4],

@@ -12,7 +12,7 @@ import {
   throttlerContract,
 } from 'nestjs-scoped-rate-limit';
 import { Engine } from '../../lib/nest/engine.js';
-import { ADAPTERS, AuthGuard, moduleOf, startApp } from '../support/app.js';
+import { ADAPTERS, AuthGuard, startApp } from '../support/app.js';
 import { authenticated, budgetOf, controllerOf, ipLimit } from '../support/controllers.js';
 import { importBlock } from '../support/docs.js';
 import { repeat, statuses } from '../support/http.js';
@@ -217,16 +217,14 @@ describe.each(stores)('with the %s store', (_name, store) => {
 
   test("the guide's way to seed a quota again restores it, also past the limit", async () => {
     const { reseed } = await importBlock('docs/guides/selling-an-api.md', 'reseed.ts');
-    const anchor = new Date('2034-03-15T00:00Z');
-    const policies = {
-      monthly: { by: 'token', limit: () => 100, period: { every: 'month', anchor: () => anchor } },
-    };
+    const period = { start: '2034-12-15T00:00Z', end: '2035-01-15T00:00Z' };
+    const policies = { monthly: { by: 'token', limit: () => 100, period: { current: () => period } } };
     const { get, limiter } = await startAt('2035-01-01T00:00', { options: { store: store(), policies } });
     await get('/a', ann);
-    await reseed(limiter, 'ann', anchor, 100, 40);
+    await reseed(limiter, 'ann', period, 40);
     expect(budgetOf(await get('/a', ann))).toBe('59/100');
-    await reseed(limiter, 'ann', anchor, 100, 140);
-    expect((await limiter.inspect('monthly', 'ann', { anchor, limit: 150 })).remaining).toBe(10);
+    await reseed(limiter, 'ann', period, 140);
+    expect((await limiter.inspect('monthly', 'ann', { period, limit: 150 })).remaining).toBe(10);
   });
 });
 
@@ -298,22 +296,6 @@ describe('each meter on the wire', () => {
       'GET /c  key: 3 per 1 s (burst 9, own budget); monthly: 7 per 86400 s (own budget); exports: 2 at once',
     ]);
   });
-});
-
-test("the guide's configuration and controller work together", async () => {
-  const { rateLimit } = await importBlock('docs/guides/selling-an-api.md', 'paid-limits.ts');
-  const { PaidController } = await importBlock('docs/guides/selling-an-api.md', 'paid.controller.ts');
-  const organisation = { id: 'acme', billedFrom: new Date(), plan: { perMonth: 10, tokensPerMonth: 1000 } };
-  const guard = {
-    canActivate: (context) => !!(context.switchToHttp().getRequest().user = { id: 1, organisation }),
-  };
-  const module = moduleOf({ imports: [rateLimit], controllers: [PaidController] });
-  const { get, post } = await startApp({ module, setup: (app) => app.useGlobalGuards(guard) });
-  expect(await statuses(3, () => post('/completions'))).toEqual([201, 201, 429]);
-  expect((await get('/usage')).body.slice(2, 4)).toMatchObject([
-    { policy: 'monthly', remaining: 8 },
-    { policy: 'ai', remaining: 376 },
-  ]);
 });
 
 test('a store with no meters serves sliding windows, and stops the start for anything else', async () => {

@@ -1,4 +1,5 @@
 import { DateTime } from 'luxon';
+import { wallMsOf, type Clock } from '../../core/clock.js';
 import { days, hours } from '../../core/durations.js';
 import type { AnyRequest } from '../../core/http.js';
 import { invalid, readRecord } from '../../core/validation.js';
@@ -49,7 +50,9 @@ export function readBillingPeriod(given: unknown, calendar: Calendar, name: stri
  * The billed period or, past its end, the one that is taken to follow. A count belongs to both ends of its period,
  * so this has to foresee what the billing system will say once the app has heard from it.
  */
-export function periodFrom(billed: Period, nowMs: number, { every }: Billing, calendar: Calendar): Period {
+export function periodFrom(billed: Period, clock: Clock, { every }: Billing, calendar: Calendar): Period {
+  // A clock that has stepped back does not return to a period that was over.
+  const nowMs = clock.stepBack?.wouldBeMs ?? wallMsOf(clock);
   if (nowMs < billed.endMs) return billed;
   const start = DateTime.fromMillis(billed.startMs, { zone: calendar.timeZone });
   const end = DateTime.fromMillis(billed.endMs, { zone: calendar.timeZone });
