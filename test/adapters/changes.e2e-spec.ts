@@ -120,6 +120,7 @@ const FAILS = [
 
 // prettier-ignore
 const LOGS = [
+  ['a custom parameter is made by another method', { slots: true }, core, 'estimated cost', [200, 200, 429], rename(core, 'getCustomFactory')],
   ['cors renames corsMiddleware', {}, 'cors', 'CORS headers', [200, 200, 429], rename('cors/lib/index.js', 'corsMiddleware')],
   ['cors renames corsMiddleware, on the Node adapter', node, 'cors', 'CORS headers', [200, 200, 429], rename('cors/lib/index.js', 'corsMiddleware')],
   ["the Fastify adapter keeps @fastify/cors's hook elsewhere", fastify, '@fastify/cors', 'CORS headers', [200, 200, 429],

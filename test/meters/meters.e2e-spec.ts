@@ -158,10 +158,22 @@ describe.each(stores)('with the %s store', (_name, store) => {
         { controllers: [plain, Account] },
       );
       await get('/a', ann);
+      const [unit, period] = [
+        'requests',
+        { start: '2035-01-01T00:00:00.000Z', end: '2035-02-01T00:00:00.000Z' },
+      ];
       expect((await repeat(2, () => get('/usage', ann)))[1].body).toEqual([
-        { policy: 'ip', limit: 9, remaining: 8, resetMs: 60_000 },
-        { policy: 'monthly', limit: 100, remaining: 99, resetMs: 21_000 },
-        { policy: 'exports', limit: 2, remaining: 2, resetMs: expect.any(Number) },
+        { policy: 'ip', unit, limit: 9, used: 1, remaining: 8, resetMs: 60_000, windowMs: 60_000 },
+        { policy: 'monthly', unit, limit: 100, used: 1, remaining: 99, resetMs: 21_000, period },
+        {
+          policy: 'exports',
+          unit,
+          limit: 2,
+          used: 0,
+          remaining: 2,
+          resetMs: expect.any(Number),
+          concurrent: true,
+        },
       ]);
     });
   });

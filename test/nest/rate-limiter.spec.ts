@@ -137,7 +137,7 @@ test.each([
   [(limiter) => limiter.consume('tokn', 'a'), "named 'tokn', but the policies are 'ip', 'plan', 'each'"],
   [(limiter) => limiter.consume('ip', 'localhost'), 'must be an IP address'],
   [(limiter) => limiter.consume('ip', undefined), 'a text or a number'],
-  [(limiter) => limiter.consume('ip', '::1', { cost: 0 }), 'cost must be a whole number, 1 or more'],
+  [(limiter) => limiter.consume('ip', '::1', { cost: 0 }), 'cost must be a number above 0'],
   [(limiter) => limiter.consume('ip', '::1', { costs: 2 }), "no option 'costs'"],
   [(limiter) => limiter.inspect('plan', 'a'), 'as { limit }'],
   [(limiter) => limiter.reset('each', 'a'), 'Give { route, params }'],

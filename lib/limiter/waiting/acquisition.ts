@@ -26,7 +26,18 @@ export interface Acquisition {
 }
 
 const CALLER = 'acquire()';
-const KNOWN = ['cost', 'signal', 'maxWaitMs', 'limit', 'burst', 'route', 'params', 'anchor'] as const;
+const KNOWN = [
+  'cost',
+  'signal',
+  'maxWaitMs',
+  'limit',
+  'burst',
+  'route',
+  'params',
+  'anchor',
+  'period',
+  'windowMs',
+] as const;
 
 function readCosts(policies: string | Costs, cost: Whole | undefined): [string, Whole | undefined][] {
   if (typeof policies === 'string') return [[policies, cost]];
