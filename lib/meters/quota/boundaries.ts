@@ -27,7 +27,8 @@ function periodAmong(boundary: (count: number) => number, count: number, nowMs: 
 
 /** An hour that comes twice is two periods, and a change of the clocks by part of an hour ends a period. */
 function hourAt(zone: Zone, nowMs: number): Period {
-  const pastTheHourMs = (atMs: number): number => (nowMs + offsetMs(zone, atMs)) % HOUR_MS;
+  const pastTheHourMs = (atMs: number): number =>
+    (((nowMs + offsetMs(zone, atMs)) % HOUR_MS) + HOUR_MS) % HOUR_MS;
   const pastMs = pastTheHourMs(nowMs);
   /** The instant nearest to `outerMs` up to which hours begin as they do now. */
   function edgeTowards(outerMs: number): number {

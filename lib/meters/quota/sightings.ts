@@ -14,7 +14,7 @@ export interface Sighting {
 }
 
 /** The most that one takes in 64-bit V8, with its key and its place in a map. */
-const SIGHTING_BYTES = 360;
+const SIGHTING_BYTES = 365;
 /** Subjects that anyone can make up cannot displace the others. */
 const SHARES: Record<Stage, number> = { 'before-auth': 0.2, 'after-auth': 0.8 };
 
