@@ -157,6 +157,7 @@ test('a request waits for the connection that replaces an idle one, and there is
   const admin = redis.client();
   const proxy = await startProxy(redis);
   const apps = await serveEach(sourcesOf(proxy), PATIENT);
+  await forAll(apps, settled);
   proxy.mode = 'hold-reply';
   expect(await admin.client('KILL', 'TYPE', 'normal')).toBe(apps.length);
   await until(async () => (await admin.info('clients')).includes(`connected_clients:${apps.length + 1}`));

@@ -16,6 +16,8 @@ import { Silences } from './silences.js';
 
 const WATCH_MS = 200;
 const SWITCH_POLL_MS = 5;
+/** A connection is idle after this long without a call. No server's idle timeout is shorter. */
+const IDLE_MS = 1000;
 /** Opening waits for this long, or for two deadlines, for a server that is slow but not silent. */
 const OPENING_MS = 2500;
 /** So many subjects are enough to find one on each shard of any Cluster. */
@@ -49,6 +51,7 @@ export class Connection {
   private isProven = false;
   private isClosed = false;
   private testsUnderWay = 0;
+  private usedAt = -Infinity;
   private cause = 'the server has not answered';
   /** Whether the cause is something that the server said, rather than a silence or a closed socket. */
   private hasAnswered = false;
@@ -71,8 +74,8 @@ export class Connection {
   }
 
   /**
-   * Whether a good connection is being replaced, as after an idle timeout or a Sentinel's announcement. That begins
-   * only when somebody asks, so a server that closes idle connections gets no self-tests from an idle process.
+   * Whether a good connection is being replaced, as after an idle timeout or a Sentinel's announcement. For an idle
+   * one that begins only when somebody asks, so a server that closes those gets no self-tests from an idle process.
    */
   get isSwitching(): boolean {
     if (this.isReady || this.cause !== CLOSED) return false;
@@ -90,6 +93,7 @@ export class Connection {
   /** The client, if it can send now. */
   get ready(): Client {
     if (!this.isReady) throw this.unusable();
+    this.usedAt = performance.now();
     return this.client;
   }
 
@@ -157,7 +161,9 @@ export class Connection {
   }
 
   private retryDelayMs(): number | null {
-    return this.cause === CLOSED ? null : RETRY_MS;
+    if (this.cause !== CLOSED) return RETRY_MS;
+    if (performance.now() - this.usedAt > IDLE_MS) return null;
+    return this.isProven ? 0 : RETRY_MS;
   }
 
   private unusable(): Error {
