@@ -1,5 +1,5 @@
 import { expect, test } from '@jest/globals';
-import { check } from './checker.js';
+import { check, checkQuota } from './checker.js';
 
 const POLICY = { limit: 2, windowMs: 1000 };
 const answered = (status, ...times) =>
@@ -24,4 +24,19 @@ test.each([
   ['one over the limit after an outage', answered(200, 100, 110, 120), outage(0, 0, 50), 1],
 ])('the checker judges %s', (_name, responses, events, violations) => {
   expect(check(responses, events, POLICY).violations).toHaveLength(violations);
+});
+
+const loss = (at) => [{ type: 'counts-at-risk', process: 0, at }];
+
+test.each([
+  ['a count of all that was admitted', [0, 100], [], 2, 0],
+  ['a count that is one short', [0, 100], [], 1, 1],
+  ['a unit that is counted twice', [0, 100], [], 3, 1],
+  ['one over the limit', [0, 100, 200, 300], [], 3, 1],
+  ['one over the limit as a loss is found', [0, 100, 200, 300], loss(250), 3, 0],
+  ['a quota that starts again after a loss', [0, 100, 200, 300, 400, 500], loss(250), 3, 1],
+  ['a count that a loss has emptied', [0, 100, 300], loss(250), 1, 1],
+])('under a quota, the checker judges %s', (_name, times, events, used, violations) => {
+  const responses = answered(200, ...times).map((it) => ({ ...it, process: 0, used }));
+  expect(checkQuota(responses, events, { limit: 3 }).violations).toHaveLength(violations);
 });

@@ -48,3 +48,55 @@ export function check(responses, events, { limit, windowMs }) {
   }
   return report;
 }
+
+/** A call that fails has been under way for a deadline at most, and a backlog takes a moment to be sent. */
+const CALL_MS = 700;
+
+/**
+ * Holds a quota, whose period outlasts the run, to its bound. Each response also has the `process` that gave it, and
+ * the last of each subject has `used`, the count that it showed once every process had met the subject again.
+ *
+ * - Over the limit: only what was admitted in an outage, or between a loss and each process's next request.
+ * - Missing from the count: only what was admitted in such a span that had a loss.
+ * - Counted twice: only calls that were under way as the store failed.
+ */
+export function checkQuota(responses, events, { limit }) {
+  const outages = declarations(events, 0).filter((it) => !it.isLoss);
+  const lossTimes = events.filter(({ type }) => type === 'counts-at-risk').map(({ at }) => at);
+  const report = { violations: [], heldUnits: 0 };
+
+  for (const subject of new Set(responses.map((it) => it.subject))) {
+    const own = responses.filter((it) => it.subject === subject);
+    const admitted = own.filter(({ status }) => status === 200);
+    const countIn = (spans) =>
+      admitted.filter((it) =>
+        spans.some(({ from, to }) => it.receivedAt >= from - SLACK_MS && it.sentAt <= to + SLACK_MS),
+      ).length;
+    const reachesStore = ({ process, sentAt, receivedAt }) =>
+      !outages.some((it) => it.process === process && it.from <= receivedAt && it.to >= sentAt);
+    const metAgainAt = (process, at) =>
+      own.find((it) => it.process === process && it.sentAt > at && reachesStore(it))?.receivedAt ?? Infinity;
+    const processes = [...new Set(own.map((it) => it.process))];
+    const losses = lossTimes.map((at) => ({
+      from: at,
+      to: Math.max(...processes.map((process) => metAgainAt(process, at))),
+    }));
+    const outagesWithLoss = outages.filter((it) =>
+      losses.some(({ from, to }) => it.from <= to && it.to >= from),
+    );
+
+    const { used } = own.at(-1);
+    const mostAdmitted = limit + countIn([...outages, ...losses]);
+    const leastUsed = Math.min(limit, admitted.length - countIn([...losses, ...outagesWithLoss]));
+    const mostUsed =
+      admitted.length + countIn(outages.map(({ from }) => ({ from: from - CALL_MS, to: from })));
+    report.heldUnits += leastUsed;
+    if (admitted.length > mostAdmitted)
+      report.violations.push({ subject, admitted: admitted.length, mostAdmitted });
+    if (!(used >= leastUsed && used <= mostUsed))
+      report.violations.push({ subject, used, leastUsed, mostUsed });
+    for (const { status, sentAt } of own)
+      if (status !== 200 && status !== 429) report.violations.push({ subject, sentAt, status });
+  }
+  return report;
+}

@@ -1,4 +1,6 @@
 // Three kinds of deployment, each with the faults that can befall it. A fault settles when it is over.
+import { rmSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Redis } from 'ioredis';
 import { until } from '../../support/http.js';
@@ -15,9 +17,10 @@ import {
   withAdmin,
 } from '../support/topologies.js';
 
-/** A server that keeps its data when it is killed and started again. */
+/** A server that keeps its data when it is killed and started again, unless it `losesData`. */
 async function startDurable({ args: own = [] } = {}) {
-  const args = [...own, '--dir', tempDir(), '--appendonly', 'yes', '--appendfsync', 'no'];
+  const dir = tempDir();
+  const args = [...own, '--dir', dir, '--appendonly', 'yes', '--appendfsync', 'no'];
   let redis = await ownRedis({ args });
   return {
     port: redis.port,
@@ -33,8 +36,9 @@ async function startDurable({ args: own = [] } = {}) {
         }),
       ),
     process: { kill: (signal) => redis.process.kill(signal) },
-    async restart(awayMs) {
+    async restart(awayMs, { losesData } = {}) {
       await redis.stop();
+      if (losesData) rmSync(join(dir, 'appendonlydir'), { recursive: true });
       await sleep(awayMs);
       redis = await ownRedis({ port: redis.port, args });
     },
@@ -47,6 +51,23 @@ async function freeze({ process }, forMs) {
   process.kill('SIGCONT');
 }
 
+const isPrimary = async ({ admin }) => (await admin.role())[0] === 'master';
+
+/** The bound on a window allows for one loss in it. */
+const AFTER_LOSS_MS = 600;
+
+/** Has each primary among the servers lose its keys. */
+async function loseAll(servers, lose) {
+  await Promise.all(servers.map(async (server) => (await isPrimary(server)) && lose(server.admin)));
+  await sleep(AFTER_LOSS_MS);
+}
+
+async function evict(admin) {
+  await admin.config('SET', 'maxmemory-policy', 'volatile-lru', 'maxmemory', '1');
+  await until(async () => (await admin.dbsize()) === 0);
+  await admin.config('SET', 'maxmemory-policy', 'noeviction', 'maxmemory', '0');
+}
+
 /** `random(n)` is a whole number below `n`. */
 const commonFaults = (servers, random) => {
   const any = () => servers[random(servers.length)];
@@ -55,17 +76,21 @@ const commonFaults = (servers, random) => {
     stall: () => freeze(any(), 500 + random(1200)),
     cut: () => any().admin.client('KILL', 'TYPE', 'normal'),
     flush: () => any().admin.script('FLUSH'),
+    eviction: () => loseAll(servers, evict),
+    flushAll: () => loseAll(servers, (admin) => admin.flushall()),
   };
 };
-
-const isPrimary = async ({ admin }) => (await admin.role())[0] === 'master';
 
 export const DEPLOYMENTS = {
   async 'one server'(random) {
     const redis = withAdmin(await startDurable());
     return {
       source: redis.url,
-      faults: { ...commonFaults([redis], random), restart: () => redis.restart(random(500)) },
+      faults: {
+        ...commonFaults([redis], random),
+        restart: () => redis.restart(random(500)),
+        emptyRestart: () => redis.restart(random(500), { losesData: true }).then(() => sleep(AFTER_LOSS_MS)),
+      },
     };
   },
 

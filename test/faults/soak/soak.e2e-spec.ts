@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
+import { budgetOf } from '../../support/controllers.js';
 import { send, until } from '../../support/http.js';
 import { startFleet } from '../support/fleet.js';
-import { check } from './checker.js';
+import { check, checkQuota } from './checker.js';
 import { DEPLOYMENTS } from './faults.js';
 
 const SEED = Number(process.env.SOAK_SEED ?? 1);
@@ -13,32 +14,62 @@ const POLICY = { limit: 5, windowMs: 500 };
 const SUBJECTS = Array.from({ length: 4 }, (_, host) => `127.0.5.${host + 1}`);
 /** Each subject asks for about two and a half times its limit. */
 const MEAN_GAP_MS = 10;
+/** A day in a zone where it is about noon. The first subject asks most often, and spends it long before the end. */
+const HOURS_AHEAD = new Date().getUTCHours() - 12;
+const QUOTA = {
+  limit: 250 + 8 * SECONDS,
+  period: { every: 'day', timeZone: `Etc/GMT${HOURS_AHEAD < 0 ? '' : '+'}${HOURS_AHEAD}` },
+};
+const QUOTA_SUBJECTS = [SUBJECTS[0], SUBJECTS[0], ...SUBJECTS];
+const QUOTA_GAP_MS = 20;
 
 function randomFrom(seed) {
   const numbers = fc.sample(fc.infiniteStream(fc.noBias(fc.nat())), { seed, numRuns: 1 })[0];
   return (below) => numbers.next().value % below;
 }
 
+async function ask(ports, process, subject) {
+  const sentAt = Date.now();
+  const response = await send(ports[process], '/found', { from: subject }).catch((error) => ({
+    status: String(error),
+    headers: {},
+  }));
+  const [remaining, limit] = budgetOf(response)?.split('/') ?? [];
+  return {
+    subject,
+    process,
+    status: response.status,
+    used: limit - remaining,
+    sentAt,
+    receivedAt: Date.now(),
+  };
+}
+
 /** Sends requests without waiting for their answers, until `isOver()`. */
-async function drive(ports, random, isOver) {
+async function drive(ports, subjects, meanGapMs, random, isOver) {
   const responses = [];
   while (!isOver()) {
-    const [subject, sentAt] = [SUBJECTS[random(SUBJECTS.length)], Date.now()];
-    const status = send(ports[random(ports.length)], '/found', { from: subject }).then(
-      (it) => it.status,
-      String,
-    );
-    responses.push(status.then((it) => ({ subject, status: it, sentAt, receivedAt: Date.now() })));
-    await sleep(random(2 * MEAN_GAP_MS));
+    responses.push(ask(ports, random(ports.length), subjects[random(subjects.length)]));
+    await sleep(random(2 * meanGapMs));
   }
   return Promise.all(responses);
 }
 
-async function inflict(faults, random, events) {
-  const countOf = (type) => events.filter((event) => event.type === type).length;
+/** Has every process meet every subject, in turn. */
+async function lastRound(ports) {
+  const responses = [];
+  for (const subject of SUBJECTS)
+    for (const process of ports.keys()) responses.push(await ask(ports, process, subject));
+  return responses;
+}
+
+async function inflict(faults, random, allEvents) {
+  const countOf = (type) => allEvents().filter((event) => event.type === type).length;
   const isRecovered = () => until(() => countOf('store-failed') === countOf('store-recovered'), 20_000);
   const endAt = Date.now() + SECONDS * 1000;
   let count = 0;
+  // What the quotas count in this time has to outlast every loss.
+  await sleep(4 * POLICY.windowMs);
   do {
     for (const left = Object.values(faults); left.length > 0; count++) {
       await left.splice(random(left.length), 1)[0]();
@@ -53,25 +84,42 @@ async function inflict(faults, random, events) {
 }
 
 test(
-  `three processes keep to the limit, or to the bound of a declared outage, under the faults of seed ${SEED}`,
+  `three processes keep to a window's limit and a quota, or to the bound of a declared outage or loss, under the faults of seed ${SEED}`,
   async () => {
     const deployments = [];
     for (const [name, start] of Object.entries(DEPLOYMENTS)) {
       const random = randomFrom(SEED + deployments.length);
       deployments.push({ name, random, ...(await start(random, SUBJECTS)) });
     }
-    const services = await startFleet(3, ...deployments.map(({ source }) => ({ source, policy: POLICY })));
+    const settings = deployments.flatMap(({ source }) =>
+      [POLICY, QUOTA].map((policy) => ({ source, policy })),
+    );
+    const services = await startFleet(3, ...settings);
 
     // None may go on with its faults after the test has ended.
     const runs = await Promise.allSettled(
       deployments.map(async ({ name, faults, random }, index) => {
-        const { ports, events } = services[index];
+        const [window, quota] = services.slice(2 * index);
         let isOver = false;
-        const [faultCount, responses] = await Promise.all([
-          inflict(faults, random, events).finally(() => (isOver = true)),
-          drive(ports, randomFrom(-SEED - index), () => isOver),
+        const [faultCount, responses, ofQuota] = await Promise.all([
+          inflict(faults, random, () => [...window.events, ...quota.events]).finally(() => (isOver = true)),
+          drive(window.ports, SUBJECTS, MEAN_GAP_MS, randomFrom(-SEED - index), () => isOver),
+          drive(quota.ports, QUOTA_SUBJECTS, QUOTA_GAP_MS, randomFrom(-SEED - index - 3), () => isOver),
         ]);
-        return { name, faults: faultCount, requests: responses.length, ...check(responses, events, POLICY) };
+        ofQuota.push(...(await lastRound(quota.ports)));
+        // Only a quota shows that keys have been evicted.
+        const losses = quota.events.filter(({ type }) => type === 'counts-at-risk');
+        const windows = check(responses, [...window.events, ...losses], POLICY);
+        const { violations, heldUnits } = checkQuota(ofQuota, quota.events, QUOTA);
+        const requests = responses.length + ofQuota.length;
+        return {
+          name,
+          faults: faultCount,
+          requests,
+          ...windows,
+          heldUnits,
+          violations: [...windows.violations, ...violations],
+        };
       }),
     );
     expect(runs.flatMap(({ reason }) => reason ?? [])).toEqual([]);
@@ -79,10 +127,11 @@ test(
     if (SECONDS > 0)
       console.table(reports.map((report) => ({ ...report, violations: report.violations.length })));
 
-    for (const { name, violations, exactWindows, refusals } of reports) {
+    for (const { name, violations, exactWindows, refusals, heldUnits } of reports) {
       expect([name, violations.slice(0, 5)]).toEqual([name, []]);
       // A limiter that declared an outage all the time would pass the check above.
-      expect(Math.min(exactWindows, refusals)).toBeGreaterThan(20);
+      const checked = Object.entries({ exactWindows, refusals, heldUnits });
+      expect([name, checked.filter(([, count]) => count <= 20)]).toEqual([name, []]);
     }
   },
   (SECONDS + 150) * 1000,
