@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { redisStore } from 'nestjs-scoped-rate-limit';
@@ -38,10 +39,14 @@ async function start(count = 2, args = []) {
     flush: () => admin.flushall(),
     /** A restart comes back with what was last saved, as a replica that lags does. */
     save: () => admin.save(),
-    async restart() {
+    async restart({ whileIdle } = {}) {
+      // An idle process finds the new server only with its next call.
+      if (whileIdle) await sleep(1100);
       await redis.stop();
       redis = await ownRedis({ port, args: all });
       admin = redis.client();
+      if (whileIdle) return;
+      for (const { store } of processes) await until(() => store.readSwitches().catch(() => false));
     },
     async evict(pattern) {
       // Only the keys that expire are evicted.
@@ -165,7 +170,7 @@ describe('on a server that comes back with an older copy', () => {
     await server.save();
     await a.take(quota(100));
     await b.take(quota(200));
-    await server.restart();
+    await server.restart({ whileIdle: true });
     expect([(await a.take(quota(1))).remaining, (await b.take(quota(2))).remaining]).toEqual([889, 687]);
     expect([await a.used(), await b.used()]).toEqual([313, 313]);
   });
