@@ -5,7 +5,13 @@ import { Reservation } from '../reservation.js';
 import { StoreUnavailableError, type PolicyHit } from '../store.js';
 import { Alarm } from './alarm.js';
 import { Lookout } from './lookout.js';
-import { bucketsToKeep, SHORTEST_POLL_MS, timeToNextLookMs, type Standing } from './patience.js';
+import {
+  bucketsToKeep,
+  leavesTheRest,
+  SHORTEST_POLL_MS,
+  timeToNextLookMs,
+  type Standing,
+} from './patience.js';
 import { RateLimitWaitError } from './wait.error.js';
 import type { Waiter } from './waiter.js';
 
@@ -43,6 +49,8 @@ export class Line {
   /** Since when it has had no turn, by the wall clock, which is what processes have in common. */
   private sinceMs = Date.now();
   private hasWaited = false;
+  /** Since when its first waiter has lacked room. */
+  private heldUpSince: number | undefined;
 
   constructor(
     private readonly room: Room,
@@ -185,9 +193,11 @@ export class Line {
 
     // A line that is behind another of this process makes no claim, or each might wait for the other.
     const isBehind = lookouts.some(({ name }) => this.isKeptFrom(first, name));
+    this.heldUpSince ??= performance.now();
+    const mayClaim = !isBehind && !leavesTheRest(standings, performance.now() - this.heldUpSince);
     await Promise.all(
       lookouts.map(({ claim }, at) =>
-        kept[at] && !isBehind ? claim.make(this.sinceMs, room.pollMs) : claim.drop(),
+        kept[at] && mayClaim ? claim.make(this.sinceMs, room.pollMs) : claim.drop(),
       ),
     );
   }
@@ -216,6 +226,7 @@ export class Line {
     }
     this.sinceMs = Date.now();
     this.stuckSince.clear();
+    this.heldUpSince = undefined;
     await this.dropClaims();
     if (this.hasWaited) await this.alarm.sleep(SHORTEST_POLL_MS);
   }

@@ -6,6 +6,8 @@ const PATIENCE_MS = 1000;
 /** No bucket stands idle for longer than this, for a waiter that waits for another. */
 const LONGEST_IDLE_MS = minutes(1);
 
+const LEAVING_MS = 200;
+
 export const SHORTEST_POLL_MS = 10;
 
 /** How a line stands with one of its buckets. */
@@ -31,6 +33,13 @@ export function bucketsToKeep(standings: readonly Standing[]): boolean[] {
     (it) => isLacking(it) || longestMs <= Math.min(it.windowMs, LONGEST_IDLE_MS) + MARGIN_MS,
   );
 }
+
+/**
+ * Whether other processes may still use what room there is. A budget tends to come free in a burst, and what a large cost
+ * leaves of that would stand idle for all of its wait. Leaving it to others for a moment adds no more than that moment.
+ */
+export const leavesTheRest = (standings: readonly Standing[], waitedMs: number): boolean =>
+  waitedMs < LEAVING_MS && standings.some(({ waitMs }) => waitMs > PATIENCE_MS);
 
 /** The time until something may have changed. What has no known end is looked at less often the longer it lasts. */
 export const timeToNextLookMs = (standings: readonly Standing[]): number =>
