@@ -67,6 +67,15 @@ describe.each([
 ])('against the %s contract', (_, contract, slack) => {
   const both = (ip, token) => ({ ip: { by: 'ip', limit: ip }, token: { by: 'token', limit: token } });
 
+  it('a cost that can never fit gets one attempt, and holds back no small call', async () => {
+    const { url } = await start(contract, { ip: { by: 'ip', limit: () => 4 } });
+    const client = timedClient();
+    const elapsedMs = await timed(() =>
+      runJob(2, 1, (at) => statusOf(client(url + ['/costly', '/v1/orders'][at]))),
+    );
+    expect([client.sent.map(({ status }) => status), elapsedMs]).toEqual([[429, 200], 2 * ROUND_TRIP_MS]);
+  });
+
   it.each([
     ['one route', both(60, 60), () => 'orders'],
     ['routes that share a budget', both(60, 60), (index) => ['orders', 'users', 'files'][index % 3]],

@@ -1,7 +1,6 @@
 import type { Notices } from '../../core/log.js';
 import { quoteAll, RateLimitConfigError, type Whole } from '../../core/validation.js';
 import { meterOf } from '../../meters/meters.js';
-import { readCost } from '../../policy/policy.js';
 import type { Decision } from '../decision.js';
 import type { Reservation } from '../reservation.js';
 import type { PolicyHit } from '../store.js';
@@ -30,12 +29,12 @@ export const tightestOf = ({ grants }: Turn): Grant =>
 
 /** A bare figure is for the one policy that is no slot. */
 function figuresOf({ grants }: Turn, used: Used | undefined): Exclude<Used, Whole | null> {
-  if (used === undefined || used === null) return {};
+  if (used === undefined) return {};
   const names = grants.map(({ hit }) => hit.budget.declaredName);
   const counted = names.filter((_, at) => !meterOf(grants[at]!.hit.budget).isSlot);
-  if (typeof used === 'object' && Object.keys(used).every((name) => names.includes(name))) return used;
-  if (typeof used !== 'object' && counted.length <= 1)
-    return Object.fromEntries(counted.map((name) => [name, used]));
+  const isByName = typeof used === 'object' && used !== null;
+  if (isByName && Object.keys(used).every((name) => names.includes(name))) return used;
+  if (!isByName && counted.length <= 1) return Object.fromEntries(counted.map((name) => [name, used]));
   throw new RateLimitConfigError(`It needs its figures by the names that were acquired: ${quoteAll(names)}.`);
 }
 
@@ -47,8 +46,7 @@ export function settleTurn(turn: Turn, used: Used | undefined, notices: Notices)
     const figures = figuresOf(turn, used);
     for (const { hit } of grants) {
       const name = hit.budget.declaredName;
-      const figure = Object.hasOwn(figures, name) ? figures[name] : undefined;
-      reservation.settle(name, readCost(figure ?? hit.cost, `The figure for '${name}'`));
+      reservation.settle(name, Object.hasOwn(figures, name) ? figures[name] : undefined);
     }
   } catch (error) {
     notices.failure('settle() has left an estimate of acquire() standing', error);

@@ -263,6 +263,13 @@ test('a bare figure settles the one policy that is no slot, and is logged where 
   ]);
 });
 
+test('fractions are rounded up, and a figure that is none leaves the estimate with a log line', async () => {
+  const { job, left, logs } = await startWorker({ tokens: { limit: 100 } });
+  (await job(1, { tokens: 9.5 })).settle({ tokens: NaN });
+  (await job(2, 'tokens', { cost: 50 })).settle(19.5);
+  expect([await left('tokens'), logs]).toEqual([70, [expect.stringContaining('has left the estimate')]]);
+});
+
 test('closing a server whose handler waits answers the request, and does not hang', async () => {
   let isWaiting = false;
   @Controller()
