@@ -1,6 +1,7 @@
 // npm run bench [-- --write] [--only word,word…] [section…]
 // Prints each section's tables. With --write, it also puts them and the charts into docs/performance.md.
 // --only keeps the rows of `release` that have all of the words: release --only admitted,fastify,memory
+// For `admitted`, it names the adapters.
 import { spawnSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';

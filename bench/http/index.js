@@ -49,9 +49,9 @@ const find = (entries, wanted) =>
 const onBothStores = (contenders) =>
   STORES.flatMap((store) => contenders.map((contender) => ({ contender, store })));
 
-export async function admitted(redis) {
+export async function admitted(redis, { only = ADAPTERS.join() }) {
   const entries = [];
-  for (const adapter of ADAPTERS) {
+  for (const adapter of ADAPTERS.filter((name) => only.toLowerCase().includes(name.toLowerCase()))) {
     // The other Redis stores keep a counter, which costs the same however full it is.
     const closerLook = [
       { contender: FLOOR },

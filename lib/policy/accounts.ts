@@ -40,7 +40,8 @@ function basicUserOf({ headers }: { headers: { authorization?: string } }): stri
 
 /** A list of one name is that name to much code that looks it up. */
 function textsOf(values: readonly unknown[]): string[] {
-  const plain = [...values.filter(isPlain), ...values.filter(Array.isArray).flat(4).filter(isPlain)];
+  const listed: unknown[] = values.filter(Array.isArray).flat(4);
+  const plain = [...values, ...listed].filter(isPlain);
   return [...new Set(plain.map(String))];
 }
 

@@ -48,6 +48,8 @@ export interface Route extends Plan {
   readonly handler: Handler | undefined;
   /** The policies that the request line and the headers decide. */
   readonly atGate: readonly Policy[];
+  /** Whether the gate decides all policies before authentication, and by nothing but the address. */
+  readonly isDecidedAtGate: boolean;
   /** Whether the end of a call bears on any of its hits. */
   readonly needsEnd: boolean;
   /** Those of its policies that `loginPolicies` has made. */
@@ -95,6 +97,9 @@ const isFixed = (policy: Policy, cost: Plan['cost']): boolean =>
 export function createRoute(described: Description, { beforeAuth, afterAuth, cost, exemption }: Plan): Route {
   const { name, method, path, identity, handler } = described;
   const atGate = described.atGate ?? beforeAuth.filter((policy) => isFixed(policy, cost));
+  const logins = described.logins ?? beforeAuth.filter(({ login }) => login !== undefined);
+  const isByAddress = (policy: Policy): boolean =>
+    atGate.includes(policy) && policy.by === 'ip' && policy.per !== 'url';
   return {
     name,
     method,
@@ -106,8 +111,9 @@ export function createRoute(described: Description, { beforeAuth, afterAuth, cos
     cost,
     exemption,
     atGate,
+    isDecidedAtGate: logins.length === 0 && beforeAuth.every(isByAddress),
     needsEnd: [...beforeAuth, ...afterAuth].some((it) => awaitsEnd(it) || isEstimate({ cost }, it)),
-    logins: described.logins ?? beforeAuth.filter(({ login }) => login !== undefined),
+    logins,
     hasGuard: described.hasGuard ?? handler !== undefined,
     shedsAtGate: described.shedsAtGate ?? exemption === undefined,
     mayBeFile: described.mayBeFile ?? /^\/[:{]|\*/.test(path),
