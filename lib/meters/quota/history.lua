@@ -13,7 +13,8 @@ end
 
 local function read()
   if known then return known end
-  local runId, counts, losses = string.match(info('server'), '\nrun_id:(%x%x%x%x%x%x%x)'), info('stats') .. info('commandstats'), 0
+  local runId = string.match(info('server'), '\nrun_id:(%x%x%x%x%x%x%x)')
+  local counts, losses = info('stats') .. info('commandstats'), 0
   for _, pattern in ipairs(LOSSES) do losses = losses + (string.match(counts, pattern) or 0) end
   known = runId and string.find(counts, LOSSES[1]) and tonumber(runId, 16) * RUN + losses % RUN or 0
   return known

@@ -19,7 +19,9 @@ local function read(name, born)
   if value and #value == LEDGER_SIZE then
     local tag, owner, loweredAt, openedAt, source, units, seenAt, floor = struct.unpack(LEDGER, value)
     if tag == LEDGER_TAG and owner == unsealed(born) then
-      return { loweredAt = loweredAt, openedAt = openedAt, source = source, units = units, seenAt = seenAt, floor = floor }
+      return {
+        loweredAt = loweredAt, openedAt = openedAt, source = source, units = units, seenAt = seenAt, floor = floor,
+      }
     end
   end
   return { loweredAt = 0, openedAt = 0, source = 0, units = 0, seenAt = 0, floor = 0 }

@@ -19,7 +19,8 @@ local function isBetter(offer, ledger)
 end
 
 local function open(ledger, source, units, seenAt, floor)
-  ledger.openedAt, ledger.source, ledger.units, ledger.seenAt, ledger.floor = keyspace.stamp, source, units, seenAt, floor
+  ledger.openedAt = keyspace.stamp
+  ledger.source, ledger.units, ledger.seenAt, ledger.floor = source, units, seenAt, floor
 end
 
 -- The counter was there before the process last looked, on a server that has since been replaced: it may be an
