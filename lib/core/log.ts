@@ -1,3 +1,5 @@
+import { withoutCode } from './codes.js';
+
 /** Where the limiter writes its few log lines. */
 export interface Log {
   log(message: string): void;
@@ -5,10 +7,13 @@ export interface Log {
   error(message: string): void;
 }
 
-/** An error's message alone: the objects that database clients throw can hold the password. */
+/**
+ * An error's message, to quote as the cause in another message, which has its own code. The error itself is never
+ * logged, because the objects that database clients throw can hold the password.
+ */
 export function messageOf(error: unknown): string {
   try {
-    return error instanceof Error ? error.message || error.name : String(error);
+    return error instanceof Error ? withoutCode(error.message || error.name) : String(error);
   } catch {
     return 'a value that has no text';
   }

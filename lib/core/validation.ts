@@ -1,11 +1,23 @@
 import { inspect } from 'node:util';
+import { type Code, coded, codeOf, withoutCode } from './codes.js';
 import { Shared } from './shared.js';
 
-/** A mistake in how the limiter was set up or called. The message names the option and the fix. */
+/** Thrown when the limiter is configured or called incorrectly. The message names the option and the fix. */
 @Shared('RateLimitConfigError')
 export class RateLimitConfigError extends Error {
   override readonly name = 'RateLimitConfigError';
+  /** Such as `RL_INVALID_OPTION`. The message starts with it, and `docs/troubleshooting.md` explains it. */
+  readonly code: Code;
+
+  constructor(message = '', options?: ErrorOptions) {
+    const code = codeOf(message) ?? 'RL_INVALID_OPTION';
+    super(coded(code, withoutCode(message)), options);
+    this.code = code;
+  }
 }
+
+export const configError = (code: Code, text: string): RateLimitConfigError =>
+  new RateLimitConfigError(coded(code, text));
 
 /** A whole number, or its digits as the environment gives them. */
 export type Whole = number | string;
@@ -15,7 +27,7 @@ export const quoteAll = (names: Iterable<string>): string =>
 
 export function invalid(name: string, expected: string, value: unknown): RateLimitConfigError {
   const shown = inspect(value, { depth: 0, maxStringLength: 60, breakLength: Infinity });
-  return new RateLimitConfigError(`${name} must be ${expected}, but it is ${shown}.`);
+  return configError('RL_INVALID_OPTION', `${name} must be ${expected}, but it is ${shown}.`);
 }
 
 const fromDigits = (value: unknown): unknown =>
@@ -84,7 +96,10 @@ export function readOptions<T extends object>(
 ): T {
   for (const key of Object.keys(readRecord(value, name))) {
     if (!known.some((option) => option === key)) {
-      throw new RateLimitConfigError(`${name} has no option '${key}'. Its options are ${quoteAll(known)}.`);
+      throw configError(
+        'RL_INVALID_OPTION',
+        `${name} has no option '${key}'. Its options are ${quoteAll(known)}.`,
+      );
     }
   }
   return value;
