@@ -157,6 +157,16 @@ const BUCKET: Behaviours = {
     shows(await bench.peek({ ...own, limit: 0, burst: 15, cost: 0 }), { verdict: 'refused', remaining: 0 });
   },
 
+  async 'is left as it was by a refusal under another limit'(bench) {
+    const own = { ...hitOf(bench, 'bucket', 10, 10_000), cost: 10 };
+    await bench.take(own);
+    bench.at(5000);
+    for (const limit of [1, 15]) {
+      shows(await bench.take({ ...own, limit }), { verdict: 'refused' });
+      shows(await bench.peek(own), { remaining: 5, retryAfterMs: 5000 });
+    }
+  },
+
   async 'gives back only what has not been refilled, in any order'(bench) {
     const { store, at, take, peek } = bench;
     const own = { ...hitOf(bench, 'bucket', 1000, 10_000), cost: 400 };

@@ -103,10 +103,6 @@ export class BucketModel {
     return this.entries.at(-1);
   }
 
-  refuse(terms) {
-    if (terms.limit > 0 && terms.limit !== this.changed.limit && this.used(terms) > 0) this.#refill(terms);
-  }
-
   correct(terms, entry, units) {
     const { windowMs, limit, burst, now } = terms;
     const { cost } = entry;

@@ -53,7 +53,6 @@ export class ReferenceModel {
       let verdict = verdicts[at];
       let receipt;
       if (verdict === 'admitted' && allowed) receipt = { hit, bucket, entry: bucket.spend(terms) };
-      if (verdict === 'refused' && spending) bucket.refuse?.(terms);
       if (verdict === 'refused' && ban && spending) {
         this.strikes.push({ ...hit, date: now });
         const recent = this.strikes.filter(this.#underBan(hit)).filter(({ date }) => date + windowMs > now);

@@ -32,12 +32,12 @@ interface TokenReceipt extends BucketReceipt {
   readonly date: number;
   readonly used: number;
   readonly refilled: number;
-  readonly returned: number;
+  readonly refunded: number;
 }
 
 /**
- * Counts what is missing from a full bucket: `used` whole units, less `progress / windowMs` of one. The present
- * limit refills all the time since the last change.
+ * Counts what is missing from a full bucket: `used` whole units, less `progress / windowMs` of one. The current
+ * limit sets the refill rate for all the time since the last change.
  */
 export class TokenBucket implements Bucket {
   used = 0;
@@ -45,14 +45,15 @@ export class TokenBucket implements Bucket {
   openUntil = 0;
   countedBytes = 0;
   private progress = 0;
-  // As of the last change. A peek under another limit must leave no trace, so `advance` only reads these.
+  // As of the last change. A peek or a refusal under another limit must leave no trace, so `advance` only reads these.
   private savedAt = 0;
   private savedUsed = 0;
   private savedProgress = 0;
-  private savedLimit = 0;
-  /** The running totals of the units that time and refunds have put back. */
+  /** The limit for which `openUntil` was worked out. */
+  private expiryLimit = 0;
+  /** The running totals of the units that were refilled and refunded. */
   private refilled = 0;
-  private returned = 0;
+  private refunded = 0;
 
   constructor(
     readonly budget: Budget,
@@ -75,13 +76,14 @@ export class TokenBucket implements Bucket {
   spend(timed: TimedHit): TokenReceipt {
     const { cost } = timed.hit;
     this.save(timed, this.used + cost);
-    const { used, refilled, returned } = this;
-    return { bucket: this, units: cost, date: timed.nowMs, used, refilled, returned };
+    const { used, refilled, refunded } = this;
+    return { bucket: this, units: cost, date: timed.nowMs, used, refilled, refunded };
   }
 
-  /** Under a lower limit it has to be kept for longer. */
+  /** A refusal leaves the count alone. But a lower limit refills more slowly, so the bucket has to expire later. */
   refuse(timed: TimedHit): void {
-    if (this.used > 0 && timed.limit > 0 && timed.limit !== this.savedLimit) this.save(timed, this.used);
+    const isSlower = timed.limit < this.expiryLimit || this.expiryLimit === 0;
+    if (this.used > 0 && timed.limit > 0 && isSlower) this.setExpiry(timed);
   }
 
   correct(timed: TimedHit, receipt: TokenReceipt, units: number): void {
@@ -93,16 +95,16 @@ export class TokenBucket implements Bucket {
     }
     if (change >= 0) return;
 
-    // What is surely still missing because of this hit: all that refilled since may have been its own, or else
-    // all that came back went first to the hits before it.
+    // Only what is certainly still missing because of this hit is refunded. That is the larger of two lower bounds:
+    // every unit refilled since was this hit's, or refills and refunds went to earlier hits first.
     const refilled = since(plus(this.refilled, this.savedUsed - this.used), receipt.refilled);
-    const inTurn = receipt.used - since(this.returned, receipt.returned);
+    const inTurn = receipt.used - since(this.refunded, receipt.refunded);
     const missing = Math.min(Math.max(unitsBefore, inTurn) - refilled, this.used);
     if (missing <= 0) return;
     if (missing <= -change) this.progress = 0;
-    const back = Math.min(missing, -change);
-    this.returned = plus(this.returned, back);
-    this.save(timed, this.used - back);
+    const refund = Math.min(missing, -change);
+    this.refunded = plus(this.refunded, refund);
+    this.save(timed, this.used - refund);
   }
 
   waitMs({ hit, limit }: TimedHit, units: number): number {
@@ -128,12 +130,17 @@ export class TokenBucket implements Bucket {
   }
 
   private save(timed: TimedHit, used: number): void {
-    const { limit, nowMs } = timed;
     this.refilled = plus(this.refilled, this.savedUsed - this.used);
     this.savedUsed = this.used = used;
     this.savedProgress = this.progress;
-    this.savedAt = nowMs;
-    this.savedLimit = limit;
+    this.savedAt = timed.nowMs;
+    this.setExpiry(timed);
+  }
+
+  private setExpiry(timed: TimedHit): void {
+    const { limit, nowMs } = timed;
+    const { used } = this;
+    this.expiryLimit = limit;
     const isSoonFull = limit === 0 || used <= timed.hit.burst!;
     this.openUntil = nowMs + Math.max(openMs(timed), isSoonFull ? 0 : this.waitMs(timed, used));
   }

@@ -23,16 +23,23 @@ function log(endOf) {
   };
 }
 
-/** Amounts are in units times the window, which keeps them whole. */
+/**
+ * A request's own limit sets the refill rate for all the time since the last change. Amounts are in units times the
+ * window, which keeps them whole.
+ */
 function tokenBucket(model) {
-  let last = { missing: 0, atMs: 0 };
+  let last = { missing: 0, atMs: 0, expiresAtMs: 0 };
   const missingAt = (limit, atMs) => Math.max(0, last.missing - (atMs - last.atMs) * limit);
   function check({ limit }, nowMs) {
-    if (last.missing > 0 && missingAt(limit, nowMs) !== missingAt(last.limit, nowMs))
-      model.unspecified('how fast a token bucket refilled before its limit changed');
+    if (limit > 0 && nowMs >= last.expiresAtMs && missingAt(limit, nowMs) > 0)
+      model.unspecified('whether a token bucket has expired that only a higher limit would have refilled');
   }
-  function add(amount, { limit }, nowMs) {
-    last = { missing: Math.max(0, missingAt(limit, nowMs) + amount), atMs: nowMs, limit };
+  function add(amount, rule, nowMs) {
+    const { limit, burst, windowMs } = rule;
+    check(rule, nowMs);
+    const missing = Math.max(0, missingAt(limit, nowMs) + amount);
+    const fillMs = limit && (burst * windowMs) / limit;
+    last = { missing, atMs: nowMs, expiresAtMs: nowMs + Math.max(windowMs, fillMs) };
   }
   return {
     check,
@@ -42,8 +49,8 @@ function tokenBucket(model) {
       const amount = spent.cost * spent.windowMs;
       add(amount, spent, spentMs);
       return (rule, nowMs) => {
-        check(rule, nowMs);
-        if (nowMs > spentMs && missingAt(rule.limit, nowMs) > 0)
+        if (missingAt(rule.limit, nowMs) === 0) return;
+        if (nowMs > spentMs)
           model.unspecified('how much of a hit a token bucket refunds once it has refilled a little');
         add(-amount, rule, nowMs);
       };
