@@ -1,5 +1,5 @@
 import { LONGEST_TIMER_MS, minutes } from '../core/durations.js';
-import { invalid, RateLimitConfigError, readOptions, readWhole, type Whole } from '../core/validation.js';
+import { configError, invalid, readOptions, readWhole, type Whole } from '../core/validation.js';
 import type { Policy } from '../policy/policy.js';
 import {
   needsRequest,
@@ -62,8 +62,9 @@ function readCosts(policies: string | Costs, cost: Whole | undefined): [string, 
     throw invalid(`The first argument of ${CALLER}`, expected, policies);
   }
   if (cost !== undefined)
-    throw new RateLimitConfigError(
-      `${CALLER} has its costs in the first argument. Leave out the option cost.`,
+    throw configError(
+      'RL_INVALID_OPTION',
+      `${CALLER} already has its costs in the first argument. Remove the cost option.`,
     );
   const missing = costs.find(([, units]) => units === undefined);
   if (missing !== undefined) throw invalid(`${CALLER}: the cost for '${missing[0]}'`, 'a number', undefined);

@@ -1,7 +1,7 @@
 import type { Clock } from '../core/clock.js';
 import type { Limiter } from '../limiter/limiter.js';
 import { Reservation } from '../limiter/reservation.js';
-import { StoreUnavailableError, type PolicyHit } from '../limiter/store.js';
+import { storeUnavailable, type PolicyHit } from '../limiter/store.js';
 import { Alarm } from './alarm.js';
 import { BucketWatch } from './bucket-watch.js';
 import {
@@ -207,7 +207,9 @@ export class Line implements Sleeper {
     this.hitsOf(waiter)?.forEach((hit, at) => {
       const most = this.watches[at]!.mostFor(hit);
       if (hit.cost <= most || !this.binds(hit)) return;
-      const message = `a cost of ${hit.cost} can never fit policy '${hit.budget.name}', which holds ${most}.`;
+      const message =
+        `a cost of ${hit.cost} can never fit policy '${hit.budget.name}', which allows at most ${most}. ` +
+        'Split the job, or raise the limit.';
       waiter.fail(new RateLimitWaitError('never-fits', message));
     });
   }
@@ -310,7 +312,7 @@ export class Line implements Sleeper {
     try {
       await reservation.add(taken.flat());
       if (reservation.refusal === 'budget') return false;
-      if (reservation.refusal !== undefined) throw new StoreUnavailableError('The store did not answer.');
+      if (reservation.refusal !== undefined) throw storeUnavailable('it did not answer');
     } catch (error) {
       waiter.fail(error);
       return true;

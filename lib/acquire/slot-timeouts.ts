@@ -1,3 +1,4 @@
+import { coded } from '../core/codes.js';
 import type { Notices } from '../core/log.js';
 import type { Reservation } from '../limiter/reservation.js';
 
@@ -22,8 +23,11 @@ export function startSlotTimeouts(
     if (maxHoldMs === undefined) return [];
     return timers.start(maxHoldMs, () => {
       notices.warn(
-        `A job has held its slot of policy '${name}' from ${caller} for ${maxHoldMs} ms (maxHoldMs), and has lost it. ` +
-          'Call settle() when the job ends, in a finally block.',
+        coded(
+          'RL_SLOT_TIMEOUT',
+          `A job has held its slot of policy '${name}' from ${caller} for ${maxHoldMs} ms (maxHoldMs), ` +
+            'so the slot was released. Call settle() in a finally block when the job ends.',
+        ),
       );
       reservation.freeSlots([hit]);
       onFreed();

@@ -1,5 +1,6 @@
+import { coded } from '../core/codes.js';
 import type { Notices } from '../core/log.js';
-import { quoteAll, RateLimitConfigError, type Whole } from '../core/validation.js';
+import { configError, quoteAll, type Whole } from '../core/validation.js';
 import { meterOf } from '../meters/meters.js';
 import type { Decision } from '../limiter/decision.js';
 import type { Reservation } from '../limiter/reservation.js';
@@ -35,7 +36,10 @@ function figuresOf({ grants }: Turn, used: Used | undefined): Exclude<Used, Whol
   const isByName = typeof used === 'object' && used !== null;
   if (isByName && Object.keys(used).every((name) => names.includes(name))) return used;
   if (!isByName && counted.length <= 1) return Object.fromEntries(counted.map((name) => [name, used]));
-  throw new RateLimitConfigError(`It needs its figures by the names that were acquired: ${quoteAll(names)}.`);
+  throw configError(
+    'RL_INVALID_OPTION',
+    `It needs an amount for each policy that was acquired, by name: ${quoteAll(names)}.`,
+  );
 }
 
 /** Frees the turn's slots, and makes each hit count for what was `used`. The work is done, so a mistake is only logged. */
@@ -49,6 +53,9 @@ export function settleTurn(turn: Turn, used: Used | undefined, notices: Notices)
       reservation.settle(name, Object.hasOwn(figures, name) ? figures[name] : undefined);
     }
   } catch (error) {
-    notices.failure('settle() has left an estimate of acquire() standing', error);
+    notices.failure(
+      coded('RL_SETTLE_FAILED', 'settle() failed, so the estimate given to acquire() stays charged'),
+      error,
+    );
   }
 }

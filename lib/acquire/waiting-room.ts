@@ -30,7 +30,8 @@ const outboundView = (switches: Switches): Switches =>
     },
   });
 
-const closedError = (): Error => new RateLimitWaitError('closed', 'the app is closing.');
+const closedError = (): Error =>
+  new RateLimitWaitError('closed', 'the app is shutting down. Retry the job in another process.');
 
 /** All waiters of one app, in a line for each set of buckets. Lines that share a bucket go by their first waiters. */
 export class WaitingRoom implements Room {
@@ -74,7 +75,11 @@ export class WaitingRoom implements Room {
     const line = found ?? this.open(name, acquisition.marginMs, hits);
     const overdueError = (): Error => {
       const names = quoteAll(hits.map(({ budget }) => budget.name));
-      return new RateLimitWaitError('max-wait', `no turn for ${names} within ${acquisition.maxWaitMs} ms.`);
+      return new RateLimitWaitError(
+        'max-wait',
+        `timed out after ${acquisition.maxWaitMs} ms waiting for ${names}. Retry later, or raise ` +
+          'maxWaitMs.',
+      );
     };
     const costs = hits.map(({ cost }) => cost);
     const waiter: Waiter = new Waiter(acquisition, this.arrivals++, costs, {

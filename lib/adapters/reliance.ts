@@ -1,3 +1,4 @@
+import { coded, CodedError } from '../core/codes.js';
 import { messageOf, type Notices } from '../core/log.js';
 import { withVersion } from './versions.js';
 
@@ -11,15 +12,17 @@ export interface Reliance {
   readonly lesserLoss?: string;
 }
 
+const CODE = 'RL_INCOMPATIBLE_DEPENDENCY';
+
 const describe = ({ on, that, lesserLoss }: Reliance): string =>
-  `The rate limiter expects that ${that}, and with ${withVersion(on)} that is not so. ` +
-  `${lesserLoss ?? 'Limits would be lost'}. ` +
-  `Update nestjs-scoped-rate-limit, or go back to the version of ${on} that worked.`;
+  `The rate limiter expects that ${that}, which is not true of ${withVersion(on)}. ` +
+  `${lesserLoss ?? 'Limits would not be enforced'}. Update nestjs-scoped-rate-limit, or go back to the ` +
+  `version of ${on} that worked.`;
 
 export const broken = (reliance: Reliance, cause?: unknown): Error =>
   cause === undefined
-    ? new Error(describe(reliance))
-    : new Error(`${describe(reliance)} (${messageOf(cause)})`, { cause });
+    ? new CodedError(CODE, describe(reliance))
+    : new CodedError(CODE, `${describe(reliance)} (${messageOf(cause)})`, { cause });
 
 /** Throws unless a reliance holds. */
 export function rely(holds: unknown, reliance: Reliance): asserts holds {
@@ -46,7 +49,7 @@ export class Reliances {
   /** Throws unless the reliance holds, or, for a lesser loss, logs one error. */
   check(holds: unknown, reliance: Reliance): void {
     if (reliance.lesserLoss === undefined) rely(holds, reliance);
-    else if (!holds) this.notices.error(describe(reliance));
+    else if (!holds) this.notices.error(coded(CODE, describe(reliance)));
   }
 
   /** For a call that a package is to make while the app starts. Returns the function that says it has. */

@@ -65,7 +65,7 @@ function readRange(entry: string, name: string): [Address, number] {
     const address = prefix === undefined || (mapped && prefix >= 96) ? unwrap(written) : written;
     return [address, (prefix ?? bits) - (bits - address.toByteArray().length * 8)];
   } catch {
-    throw invalid(name, "an address or a CIDR range, such as '10.0.0.0/8'", entry);
+    throw invalid(name, "an IP address or a CIDR range, such as '10.0.0.0/8'", entry);
   }
 }
 

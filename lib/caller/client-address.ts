@@ -1,4 +1,5 @@
 import { isIPv4, type Socket } from 'node:net';
+import { coded } from '../core/codes.js';
 import type { HttpRequest, RequestSource } from '../core/http.js';
 import type { Notices } from '../core/log.js';
 import { memoize } from '../core/memoize.js';
@@ -16,15 +17,22 @@ export interface AddressSettings {
   readonly ipv6Prefix: number;
 }
 
-const TRUSTS_ALL =
-  'The app trusts every proxy hop, so a client could choose its own IP address. The limiter trusts ' +
-  'only the last X-Forwarded-For entry, and only from a peer on a private network.';
-const UNNAMED =
-  'A request came with a forwarded IP address from a peer that the app has not named as a proxy. ' +
-  "If the app runs behind one, all clients share that proxy's budget.";
-const LONGER_CHAIN =
-  "A request came with more X-Forwarded-For entries than the platform's own proxy writes. " +
-  "If a load balancer or a CDN is in front of it, such as Firebase's, clients share the budgets of its IP addresses.";
+const TRUSTS_ALL = coded(
+  'RL_IP_SPOOFABLE',
+  'The app trusts every proxy hop, so a client could spoof its IP address. The limiter trusts only the ' +
+    'last X-Forwarded-For entry, and only from a peer on a private network.',
+);
+const UNNAMED = coded(
+  'RL_PROXY_NOT_TRUSTED',
+  'A request came with a forwarded IP address from a peer that is not a trusted proxy. If the app runs ' +
+    "behind a proxy, all clients share the rate limit of that proxy's IP address.",
+);
+const LONGER_CHAIN = coded(
+  'RL_PROXY_NOT_TRUSTED',
+  "A request came with more X-Forwarded-For entries than the hosting platform's own proxy writes. If a " +
+    "load balancer or a CDN, such as Firebase's, is in front of it, clients share the rate limits of its " +
+    'IP addresses.',
+);
 
 /** The framework's `request.ip`, for a request of Node's that the framework has not seen. */
 export type AddressOf = (request: Pick<HttpRequest, 'headers' | 'socket'>) => string | undefined;
@@ -96,8 +104,11 @@ export class ClientAddress {
     const forwarded = forwardedBy(address, request);
     if (forwarded === undefined) return true;
     this.notices.warn(
-      'The allowlist covers an IP address that forwards the requests of others, and those are not exempt. ' +
-        `If it is your proxy, ${instructionFor(this.advice.settingFor(forwarded))}`,
+      coded(
+        'RL_PROXY_ALLOWLISTED',
+        "The allowlist covers an IP address that forwards other clients' requests, and those are not " +
+          `exempt. If it is your proxy, ${instructionFor(this.advice.settingFor(forwarded))}`,
+      ),
       'allowlisted proxy',
     );
     return false;
@@ -128,9 +139,12 @@ export class ClientAddress {
     if (peer !== undefined) proxies.add(peer);
     if (proxies.size > MAX_PROXIES_TO_MIDDLEWARE) proxies.delete(proxies.values().next().value!);
     this.notices.warn(
-      "Middleware sets the caller's address, so the gate cannot know it, and the guard corrects what it charged. " +
-        "To limit requests before authentication that is middleware, set gate: 'manual' and mount " +
-        'RateLimitMiddleware right behind the middleware that sets the address.',
+      coded(
+        'RL_IP_SET_BY_MIDDLEWARE',
+        'Middleware sets the client IP after the limiter has counted the request, so the guard has to ' +
+          "correct the count. To limit requests before authentication middleware, set gate: 'manual' and " +
+          'mount RateLimitMiddleware right after the middleware that sets the IP address.',
+      ),
     );
   }
 

@@ -1,6 +1,7 @@
+import { coded, type Coded } from '../core/codes.js';
 import type { HttpRequest } from '../core/http.js';
 import type { Notices } from '../core/log.js';
-import { RateLimitConfigError } from '../core/validation.js';
+import { configError } from '../core/validation.js';
 import type { SubjectId } from '../policy/policy.js';
 import { textOf } from './identifier.js';
 import { SESSION_COOKIE, USER_PLACES, type Holder } from './user-places.js';
@@ -63,7 +64,10 @@ export class Credentials {
     if (this.option === undefined) return idIn(request) ?? idIn(request.raw);
     const id = textOf(this.option(request), 'credential');
     if (id !== null) return id;
-    throw new RateLimitConfigError('The credential option returned an object. It must return an identifier.');
+    throw configError(
+      'RL_CALLBACK_FAILED',
+      'The credential option returned an object. It must return an identifier, such as a user id.',
+    );
   }
 
   /** For a request with no id: what to count a user of an unknown shape by, or undefined if there is no user. */
@@ -73,9 +77,12 @@ export class Credentials {
     if (found === undefined) {
       if (!hasCredential(request.headers)) return undefined;
       this.notices.warn(
-        'A request with an Authorization header, an API key or a session cookie passed every guard without a ' +
-          'credential, so no token limit applied to it. Have authentication set request.user, or set the ' +
-          'credential option.',
+        coded(
+          'RL_NO_USER',
+          'A request with an Authorization header, an API key or a session cookie passed every guard ' +
+            'with no authenticated user, so no token limit applied to it. Have authentication set ' +
+            'request.user, or set the credential option.',
+        ),
       );
       return undefined;
     }
@@ -99,13 +106,15 @@ function userIn(request: HttpRequest): [place: string, user: unknown] | undefine
 }
 
 /** It names members and shows none of their values, which may be secret. Only the app knows which of them lasts. */
-function unknownShape(place: string, user: unknown): string {
+function unknownShape(place: string, user: unknown): Coded {
   const names = Object.keys(user as object)
     .filter((name) => /^[\w$]{1,40}$/.test(name))
     .slice(0, 12);
-  return (
-    `${place} has no lasting id of a known name (it has: ${names.join(', ') || 'nothing'}), so callers are counted ` +
-    'by their Authorization value, or else by their address. To count by user, set the credential option to a ' +
-    'function of the request that returns an id which stays the same from one login to the next.'
+  return coded(
+    'RL_NO_USER_ID',
+    `${place} has no stable id under a known name (it has: ${names.join(', ') || 'nothing'}), so ` +
+      'clients are counted by their Authorization header, or else by IP address. To count by user, set ' +
+      'the credential option to a function of the request that returns an id which stays the same from ' +
+      'one login to the next.',
   );
 }

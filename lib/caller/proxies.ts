@@ -23,7 +23,7 @@ export function readProxies(proxies: Whole | readonly string[], name: string): I
   if (typeof proxies !== 'string' && !Array.isArray(proxies)) {
     throw invalid(
       name,
-      "the number of proxies in front of the app, or their addresses, such as ['10.0.0.0/8']",
+      "the number of proxies in front of the app, or their IP addresses, such as ['10.0.0.0/8']",
       proxies,
     );
   }

@@ -1,3 +1,4 @@
+import { coded, type Coded } from '../core/codes.js';
 import type { HttpRequest } from '../core/http.js';
 import type { Notices } from '../core/log.js';
 import { addressSubject, isPublicAddress } from './address.js';
@@ -16,8 +17,8 @@ export function instructionFor(setting: string): string {
   const instruction = `set ${setting} in the options of RateLimitModule.`;
   if (!setting.startsWith(LIST)) return instruction;
   return (
-    `${instruction} Add each proxy of yours that this list lacks, or its range. ` +
-    'A number is not safe where clients come by ways of different lengths.'
+    `${instruction} Add any proxy of yours that this list lacks, or its CIDR range. A hop count is not ` +
+    'safe when requests pass through different numbers of proxies.'
   );
 }
 
@@ -43,17 +44,17 @@ export class ProxyAdvice {
   }
 
   /** Warns once of forwarded requests that the settings do not explain. `counted` is the peer unless it is given. */
-  give(problem: string, request: HttpRequest, counted?: string): void {
+  give(problem: Coded, request: HttpRequest, counted?: string): void {
     if (this.requestsRead >= REQUESTS_READ) return;
     const way = forwardedBy(counted, request);
     if (way === undefined) return;
     this.requestsRead++;
     this.noteHeader(way);
     if (this.given !== undefined) return;
-    this.notices.warn(
-      `${problem} If only your own proxies wrote this request's forwarding headers, ` +
-        `${instructionFor(this.settingFor(way))} It takes the place of Express's 'trust proxy' and Fastify's trustProxy.`,
-    );
+    const fix =
+      `If only your own proxies wrote this request's forwarding headers, ${instructionFor(this.settingFor(way))} ` +
+      "It takes the place of Express's 'trust proxy' and Fastify's trustProxy.";
+    this.notices.warn(`${problem} ${fix}`);
   }
 
   /** Whether no number of proxies and no header is safe, and would count another client than now. */
@@ -109,8 +110,11 @@ export class ProxyAdvice {
     if (safe === setting) return;
     this.given = { way, listed, setting: safe };
     this.notices.warn(
-      'A client has come by a shorter way, and could choose its IP address under the setting that was advised. ' +
-        `Instead, ${instructionFor(safe)}`,
+      coded(
+        'RL_IP_SPOOFABLE',
+        'A request came through fewer proxies, so its client could spoof its IP address under the ' +
+          `setting advised earlier. Instead, ${instructionFor(safe)}`,
+      ),
     );
   }
 }

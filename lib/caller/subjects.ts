@@ -2,7 +2,7 @@ import { digest } from '../core/digest.js';
 import type { HttpRequest, Params, RequestSource } from '../core/http.js';
 import type { Notices } from '../core/log.js';
 import { memoize } from '../core/memoize.js';
-import { invalid, RateLimitConfigError } from '../core/validation.js';
+import { configError, invalid } from '../core/validation.js';
 import type { Policy, SubjectId } from '../policy/policy.js';
 import type { Route } from '../routes/route.js';
 import { addressSubject } from './address.js';
@@ -84,12 +84,12 @@ export class Subjects {
 
   ofPlain(policy: Policy, subject: SubjectId): string {
     const text = textOf(subject, 'A subject');
-    if (!text) throw invalid(`The subject for policy '${policy.name}'`, 'a text or a number', subject);
+    if (!text) throw invalid(`The subject for policy '${policy.name}'`, 'a string or a number', subject);
     if (policy.by === 'bearer') return digest(BEARER.exec(text)?.[1] ?? text);
     if (policy.stage === 'after-auth') return this.afterAuth(text);
     if (policy.by !== 'ip') return digest(policy.origin?.spell?.(text) ?? text);
     const address = addressSubject(text, this.settings.ipv6Prefix);
     if (address !== undefined) return address;
-    throw new RateLimitConfigError(`The subject for policy '${policy.name}' must be an IP address.`);
+    throw configError('RL_INVALID_OPTION', `The subject for policy '${policy.name}' must be an IP address.`);
   }
 }

@@ -1,5 +1,6 @@
 import { onAbort, onAbortWhileAlive } from './abort.js';
 import type { Call } from './call.js';
+import { timeoutError } from './codes.js';
 import { failureOfError, failureOfResponse, type Failure } from './failure.js';
 import type { Settings } from './options.js';
 import type { Turn } from './pacing/queue.js';
@@ -43,7 +44,7 @@ async function send(call: Call, trip: Trip, timeoutMs: number): Promise<Response
   const abort = (): void => controller.abort(call.signal?.reason);
   const ignoreAbort = onAbort(signal, abort);
   const cancelTimeout = runAt(performance.now() + timeoutMs, () =>
-    controller.abort(new DOMException(`No response within timeoutMs (${timeoutMs} ms).`, 'TimeoutError')),
+    controller.abort(timeoutError('RL_FETCH_TIMEOUT', `No response within timeoutMs (${timeoutMs} ms).`)),
   );
   try {
     const response = await trip.send(controller.signal);

@@ -1,3 +1,4 @@
+import { typeError } from './codes.js';
 import type { FailureKind } from './failure.js';
 import type { RetryGaveUpError } from './retry-gave-up.error.js';
 import type { Refusal } from './wire/refusal.js';
@@ -89,7 +90,10 @@ export function resolveOptions(options: RateLimitedFetchOptions): Settings {
   for (const [name, value] of Object.entries(options)) {
     if (!Object.hasOwn(defaults, name)) {
       const known = Object.keys(defaults).join(', ');
-      throw new TypeError(`createRateLimitedFetch: there is no option "${name}". The options are ${known}.`);
+      throw typeError(
+        'RL_INVALID_OPTION',
+        `createRateLimitedFetch: there is no option "${name}". The options are ${known}.`,
+      );
     }
     if (value === undefined) continue;
     const type = name === 'fetch' ? 'function' : typeof settings[name];
@@ -112,7 +116,7 @@ function toNumber(name: string, value: unknown): number {
 }
 
 function toStatuses(name: string, value: unknown): number[] {
-  if (!Array.isArray(value)) return reject(name, 'a list of statuses, such as [429, 503]', value);
+  if (!Array.isArray(value)) return reject(name, 'an array of statuses, such as [429, 503]', value);
   return value.map((status: unknown, index) =>
     /^[45]\d\d$/.test(String(status))
       ? Number(status)
@@ -122,5 +126,8 @@ function toStatuses(name: string, value: unknown): number[] {
 
 function reject(name: string, expected: string, value: unknown): never {
   const given = typeof value === 'string' ? `"${value}"` : typeof value === 'function' ? 'a function' : value;
-  throw new TypeError(`createRateLimitedFetch: ${name} must be ${expected}, but got ${String(given)}.`);
+  throw typeError(
+    'RL_INVALID_OPTION',
+    `createRateLimitedFetch: ${name} must be ${expected}, but got ${String(given)}.`,
+  );
 }

@@ -2,6 +2,7 @@ import { onAbort } from './abort.js';
 import { attempt } from './attempt.js';
 import { backoffFor } from './backoff.js';
 import { prepareCall, signalOf, type Call } from './call.js';
+import { coded } from './codes.js';
 import { redactFailure, type Failure } from './failure.js';
 import { resolveOptions, type RateLimitedFetchOptions, type Settings } from './options.js';
 import { Pacer } from './pacing/pacer.js';
@@ -90,6 +91,9 @@ async function notify<T>(hook: (event: T) => unknown, event: T, { url }: Request
   try {
     await hook(event);
   } catch (error) {
-    console.error('createRateLimitedFetch: a hook failed.', new Redactor(url).value(error));
+    console.error(
+      coded('RL_CALLBACK_FAILED', 'createRateLimitedFetch: a hook threw an error, which was ignored.'),
+      new Redactor(url).value(error),
+    );
   }
 }

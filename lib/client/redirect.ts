@@ -1,3 +1,5 @@
+import { typeError } from './codes.js';
+
 const REDIRECT_STATUSES = [301, 302, 303, 307, 308];
 const BODY_FIELDS = [
   'content-encoding',
@@ -30,7 +32,10 @@ export async function followRedirect(
 
   const target = new URL(escapeBytes(location), request.url);
   if (!['http:', 'https:'].includes(target.protocol))
-    throw new TypeError(`A redirect may not lead to a URL that starts with ${target.protocol}`);
+    throw typeError(
+      'RL_INVALID_REDIRECT',
+      `The server redirected to a URL that starts with ${target.protocol}, and only HTTP and HTTPS are followed.`,
+    );
 
   const headers = new Headers(request.headers);
   const becomesGet = status === 303 || (status < 303 && request.method === 'POST');

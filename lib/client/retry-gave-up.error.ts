@@ -1,3 +1,4 @@
+import { coded } from './codes.js';
 import type { Failure, FailureKind } from './failure.js';
 import { redactUrl } from './redaction.js';
 import type { Refusal } from './wire/refusal.js';
@@ -27,6 +28,7 @@ type Inspect = (value: unknown, options: object) => string;
  */
 export class RetryGaveUpError extends Error {
   override readonly name = 'RetryGaveUpError';
+  readonly code = 'RL_RETRY_GAVE_UP';
   readonly reason: GiveUpReason;
   /** The requests sent. 0 means that the call never left the queue. */
   readonly attempts: number;
@@ -97,5 +99,8 @@ function describe(reason: GiveUpReason, request: Request, attempts: number, fail
   const wait = failure.retryAfterMs
     ? `; the server asks for ${Math.ceil(failure.retryAfterMs / 1000)} s`
     : '';
-  return `Gave up on ${target} after ${tries}: ${REASONS[reason]}. ${KINDS[failure.kind]}${status}${wait}.`;
+  return coded(
+    'RL_RETRY_GAVE_UP',
+    `Gave up on ${target} after ${tries}: ${REASONS[reason]}. ${KINDS[failure.kind]}${status}${wait}.`,
+  );
 }

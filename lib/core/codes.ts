@@ -23,3 +23,6 @@ export class CodedError extends Error {
     super(coded(code, text), options);
   }
 }
+
+/** An error that never reaches the app. It is caught, and its message is quoted as the cause in a coded one. */
+export class InternalError extends Error {}

@@ -15,7 +15,7 @@ export function messageOf(error: unknown): string {
   try {
     return error instanceof Error ? withoutCode(error.message || error.name) : String(error);
   } catch {
-    return 'a value that has no text';
+    return 'a value that cannot be converted to a string';
   }
 }
 

@@ -1,4 +1,4 @@
-import { RateLimitConfigError } from './validation.js';
+import { configError } from './validation.js';
 
 /** With the memory store, nothing on the way of a request makes a promise. */
 export type MaybePromise<T> = T | Promise<T>;
@@ -25,5 +25,8 @@ export const allOf = <T extends readonly unknown[]>(
 export function atOnce<T>(value: T, source: string, expected: string): T {
   if (typeof (value as PromiseLike<unknown> | undefined)?.then !== 'function') return value;
   Promise.resolve(value).catch(() => undefined);
-  throw new RateLimitConfigError(`${source} returned a promise. It must return ${expected}.`);
+  throw configError(
+    'RL_CALLBACK_FAILED',
+    `${source} returned a promise. It must return ${expected} synchronously.`,
+  );
 }

@@ -77,7 +77,7 @@ export function readFunction<F>(value: F, name: string): F {
 }
 
 export function readList<T>(value: readonly T[], name: string): readonly T[] {
-  if (!Array.isArray(value)) throw invalid(name, 'a list', value);
+  if (!Array.isArray(value)) throw invalid(name, 'an array', value);
   return value as readonly T[];
 }
 

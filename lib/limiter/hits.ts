@@ -1,7 +1,8 @@
 import { partitionOf, type SubjectContext, type Subjects } from '../caller/subjects.js';
+import { coded } from '../core/codes.js';
 import type { Params } from '../core/http.js';
 import { allOf, andThen, type MaybePromise } from '../core/maybe-promise.js';
-import { RateLimitConfigError } from '../core/validation.js';
+import { configError } from '../core/validation.js';
 import { periodFrom } from '../meters/quota/billing.js';
 import { mayGainBurst, PlanBudgets, type Plan } from '../policy/plans.js';
 import type { Policy } from '../policy/policy.js';
@@ -77,7 +78,11 @@ export class Hits {
   budgetOf(policy: Policy, plan: Omit<Plan, 'limit'>, source: string): Policy {
     const budget = this.plans.of(policy, plan, source);
     if (budget.meter === policy.meter || this.limiter.store.meters?.includes(budget.meter!)) return budget;
-    throw new RateLimitConfigError(`${source} has a burst, but the store has no token bucket.`);
+    throw configError(
+      'RL_STORE_UNSUPPORTED',
+      `${source} has a burst, but the store has no token bucket. Remove burst, or use memoryStore() or ` +
+        'redisStore().',
+    );
   }
 
   /** The budgets that a plan with this window can have, with a burst or without, and those of all known plans. */
@@ -142,7 +147,11 @@ export class Hits {
     if (!switches.isShadow(policy)) context.fail(error);
     else
       notices.failure(
-        `Shadow policy '${policy.name}' could not decide, and would have failed a request`,
+        coded(
+          'RL_CALLBACK_FAILED',
+          `Shadow policy '${policy.name}' threw an error, which would fail the request if the policy ` +
+            'were enforced',
+        ),
         error,
       );
   }

@@ -2,9 +2,10 @@ import { textOf } from '../caller/identifier.js';
 import { partitionOf, type Subjects } from '../caller/subjects.js';
 import type { Clock } from '../core/clock.js';
 import {
+  configError,
   invalid,
-  RateLimitConfigError,
   optional,
+  RateLimitConfigError,
   readDuration,
   readOptions,
   readUnits,
@@ -71,9 +72,10 @@ const KNOWN = ['cost', 'limit', 'burst', 'route', 'params', 'anchor', 'period', 
 export const UNKNOWN_LIMIT = 2 ** 40 + 1;
 
 export function needsRequest(caller: string, { name }: Policy, what: string): RateLimitConfigError {
-  return new RateLimitConfigError(
-    `${caller}: the ${what} of policy '${name}' is a function of the request, and there is none here. ` +
-      `Give the subject's ${what} as { ${what} }.`,
+  return configError(
+    'RL_MISSING_ARGUMENT',
+    `${caller}: the ${what} of policy '${name}' is a function of the request, and there is no request ` +
+      `here. Pass the subject's ${what} as { ${what} }.`,
   );
 }
 
@@ -90,9 +92,10 @@ function planIn(caller: string, policy: Policy, options: ConsumeOptions | undefi
   const hasOtherWindow = windowMs !== undefined && windowMs !== policy.windowMs;
   if (!hasOtherWindow && (burst === undefined || policy.burst !== undefined)) return { windowMs, burst };
   const term = hasOtherWindow ? 'windowMs' : 'burst';
-  throw new RateLimitConfigError(
-    `${caller}: policy '${policy.name}' cannot take a subject's own ${term}, since its limit is no function. ` +
-      `Set ${term} in the policy.`,
+  throw configError(
+    'RL_INVALID_OPTION',
+    `${caller}: policy '${policy.name}' cannot take a subject's own ${term}, because its limit is not ` +
+      `a function. Set ${term} in the policy.`,
   );
 }
 
@@ -112,7 +115,11 @@ export class NamedHits {
     const budget = policiesOf(route).find((applied) => applied.name === name);
     if (budget !== undefined) return budget;
     namedPolicy(this.policies, name, caller);
-    throw new RateLimitConfigError(`${caller}: policy '${name}' does not apply to ${route.name}.`);
+    throw configError(
+      'RL_UNKNOWN_POLICY',
+      `${caller}: policy '${name}' does not apply to ${route.name}. See routeTable() for the policies ` +
+        'that do.',
+    );
   }
 
   /** The subject as a store knows it. */
@@ -122,9 +129,10 @@ export class NamedHits {
     const subject = typeof who.subject === 'string' ? who.subject.trim() : '';
     if (HASH.test(subject)) return subject;
     // It may be a secret that was given in place of its hash, so the message does not show it.
-    throw new RateLimitConfigError(
-      `{ subject } for policy '${budget.name}' must be a hash of 22 characters, as logs and subjectOf() show it. ` +
-        'Give an id as it is.',
+    throw configError(
+      'RL_INVALID_OPTION',
+      `{ subject } for policy '${budget.name}' must be a hash of 22 characters, as logs and ` +
+        'subjectOf() show it. Pass an id as it is, without { subject }.',
     );
   }
 
@@ -221,8 +229,9 @@ export class NamedHits {
       return partitionOf(budget, found, params);
     }
     const needs = budget.per === 'url' ? '{ route, params }' : '{ route }';
-    throw new RateLimitConfigError(
-      `${caller}: policy '${budget.name}' counts per ${budget.per}. Give ${needs}.`,
+    throw configError(
+      'RL_MISSING_ARGUMENT',
+      `${caller}: policy '${budget.name}' counts per ${budget.per}. Pass ${needs}.`,
     );
   }
 }

@@ -1,6 +1,7 @@
 import { appended } from '../core/arrays.js';
+import { coded } from '../core/codes.js';
 import { atOnce, type MaybePromise } from '../core/maybe-promise.js';
-import { RateLimitConfigError } from '../core/validation.js';
+import { configError } from '../core/validation.js';
 import { UNLIMITED, type Outcome } from '../meters/hit.js';
 import { meterOf } from '../meters/meters.js';
 import { readCost, type CallEnd, type Policy } from '../policy/policy.js';
@@ -216,7 +217,10 @@ export class Reservation {
         charge.receipt = undefined;
       }
     } catch (error) {
-      this.limiter.notices.failure(`settle() has left the estimate for policy '${policy}'`, error);
+      this.limiter.notices.failure(
+        coded('RL_SETTLE_FAILED', `settle() failed, so the estimate for policy '${policy}' stays charged`),
+        error,
+      );
     }
     return open.length > 0;
   }
@@ -241,7 +245,10 @@ export class Reservation {
         this.refund(charge);
         charge.state = 'forgiven';
       } catch (error) {
-        this.limiter.notices.failure(`countIf of policy '${name}' failed, so the hit counts`, error);
+        this.limiter.notices.failure(
+          coded('RL_CALLBACK_FAILED', `countIf of policy '${name}' failed, so the request counts`),
+          error,
+        );
       }
     }
   }
@@ -330,7 +337,8 @@ export class Reservation {
   private recount(charge: Charge, units: number): void {
     const { store, signals } = this.limiter;
     if (units === charge.units) return;
-    if (store.correct === undefined) throw new RateLimitConfigError('The store has no correct().');
+    if (store.correct === undefined)
+      throw configError('RL_STORE_UNSUPPORTED', 'The store has no correct() method.');
     store.correct(charge.hit, charge.receipt, units);
     if (units > charge.units)
       for (const observer of signals.observers) observer.raised?.(charge.hit, this.work);

@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { inBackground } from '../core/background.js';
 import type { Clock } from '../core/clock.js';
+import { coded } from '../core/codes.js';
 import { messageOf, type Log } from '../core/log.js';
 import { attempt, type MaybePromise } from '../core/maybe-promise.js';
-import { RateLimitConfigError } from '../core/validation.js';
+import { configError } from '../core/validation.js';
 import type { GuardedStore } from './store.js';
 import type { Switches, SwitchValue } from './switches.js';
 
@@ -76,7 +77,8 @@ export class SharedSwitches {
   set(name: string, value: SwitchValue | undefined): Promise<void> {
     const { store } = this;
     if (store !== undefined && store.writeSwitch === undefined) {
-      throw new RateLimitConfigError(
+      throw configError(
+        'RL_STORE_UNSUPPORTED',
         'To reach every process, the store needs readSwitches() and writeSwitch().',
       );
     }
@@ -85,7 +87,13 @@ export class SharedSwitches {
     const text = value && JSON.stringify({ ...value, stamp: randomUUID() });
     const written = this.write(name, text).then(() => this.switches.share(name, value));
     written.catch((error) =>
-      this.log.error(`The switch '${name}' is set in this process only: ${messageOf(error)}`),
+      this.log.error(
+        coded(
+          'RL_STORE_UNAVAILABLE',
+          `The switch '${name}' is set in this process only, because the store did not save it: ` +
+            `${messageOf(error)}`,
+        ),
+      ),
     );
     return written;
   }
@@ -136,7 +144,13 @@ export class SharedSwitches {
       try {
         this.switches.follow(name, text === undefined ? undefined : (JSON.parse(text) as SwitchValue));
       } catch (error) {
-        this.log.error(`The store's value of the switch '${name}' is ignored: ${messageOf(error)}`);
+        this.log.error(
+          coded(
+            'RL_INVALID_STORED_SWITCH',
+            `The stored value of the switch '${name}' is ignored until the switch is set again: ` +
+              `${messageOf(error)}`,
+          ),
+        );
       }
     }
   }

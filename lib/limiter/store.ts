@@ -1,6 +1,8 @@
 import type { Clock } from '../core/clock.js';
+import { coded } from '../core/codes.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { Budget, Hit, Meter, Outcome } from '../meters/hit.js';
+import type { Link } from '../meters/on-redis/meter.js';
 import type { Policy } from '../policy/policy.js';
 import type { HitUnderSetLimit } from './set-limit.js';
 import { Shared } from '../core/shared.js';
@@ -163,7 +165,15 @@ export type StoreFactory = (host: StoreHost) => Store;
 @Shared('StoreUnavailableError')
 export class StoreUnavailableError extends Error {
   override readonly name = 'StoreUnavailableError';
+  readonly code = 'RL_STORE_UNAVAILABLE';
+
+  constructor(message = '', options?: ErrorOptions) {
+    super(coded('RL_STORE_UNAVAILABLE', message), options);
+  }
 }
+
+export const storeUnavailable = (cause: string): StoreUnavailableError =>
+  new StoreUnavailableError(`The rate-limit store is unavailable (${cause}). Retry when it is back.`);
 
 /** Each is undefined if the store has no such method. */
 export type OperatorMethods = {
@@ -178,6 +188,8 @@ export interface GuardedStore
     Omit<Store, 'take' | 'peek' | 'correct' | 'addUsage' | 'holdSlots' | keyof OperatorMethods> {
   /** False from a failed call until the store, with all of its shards, is seen to work again. */
   readonly available: boolean;
+  /** Retries background work until the store has it. Undefined for the memory store, which cannot fail. */
+  readonly outbox?: Link['outbox'];
   /** Brings `available` up to date, for a process that has had no traffic. */
   check?(): Promise<void>;
   /** As `Store.correct`, and it never fails. It is undefined if the store has no such method. */

@@ -1,7 +1,7 @@
 import { Caller, type CallerRules } from '../caller/caller.js';
 import type { Subjects } from '../caller/subjects.js';
 import { isRequest, type HttpRequest } from '../core/http.js';
-import { invalid, RateLimitConfigError } from '../core/validation.js';
+import { configError, invalid } from '../core/validation.js';
 import { standingOf, type Decision } from './decision.js';
 import type { HitContext, Hits } from './hits.js';
 import { peek, type Limiter } from './limiter.js';
@@ -137,8 +137,9 @@ function ofUser(parts: UsageParts, given: unknown): [HitContext, Listed[]] {
     return subject !== undefined && subject === subjectIn(parts, budget, elsewhere);
   });
   if (own.length > 0 || !candidates.some(([{ stage }]) => stage === 'after-auth')) return [context, own];
-  throw new RateLimitConfigError(
-    'usage() has found no id or key in its argument. Give a request, or { user } with the object that ' +
+  throw configError(
+    'RL_MISSING_ARGUMENT',
+    'usage() found no id or key in its argument. Pass a request, or { user } with the object that ' +
       'authentication puts in request.user.',
   );
 }

@@ -3,8 +3,9 @@ import { SHOWS_HANDSHAKE, showsServer } from '../adapters/nest/gateways.js';
 import { rely } from '../adapters/reliance.js';
 import type { Attempt, Denial } from '../adapters/sockets/door.js';
 import { SocketServers } from '../adapters/nest/socket-servers.js';
+import { coded } from '../core/codes.js';
 import type { HttpRequest } from '../core/http.js';
-import { RateLimitConfigError } from '../core/validation.js';
+import { configError } from '../core/validation.js';
 import { errorMembersOf } from '../transports/graphql/refusal-error.js';
 import { Call, type CallHost, type MaybeRefusal } from '../pipeline/call.js';
 import { messageRequest, type SocketClient } from '../transports/websocket/messages.js';
@@ -51,8 +52,11 @@ class Connection implements Attempt {
     for (const call of this.calls) call.ending.responseOver(undefined);
     for (const { routeName } of this.anonymous.filter(hasUser)) {
       this.parts.limiter.notices.warn(
-        `A client of ${routeName} got its user only after it was admitted, so no token limit applied to its ` +
-          "connection. Authenticate in ws's verifyClient or in a middleware of socket.io.",
+        coded(
+          'RL_CONNECTION_NOT_LIMITED',
+          `A client of ${routeName} was authenticated only after it had connected, so no token limit ` +
+            "applied to its connection. Authenticate in ws's verifyClient or in a socket.io middleware.",
+        ),
       );
     }
   }
@@ -69,7 +73,10 @@ class Connection implements Attempt {
       }
       return undefined;
     } catch (error) {
-      this.parts.limiter.notices.failure('A connection was closed because its limit failed', error);
+      this.parts.limiter.notices.failure(
+        coded('RL_CALLBACK_FAILED', 'A connection was closed because checking its limit threw an error'),
+        error,
+      );
       return FAILED;
     }
   }
@@ -112,7 +119,8 @@ export class ConnectionLimits {
       this.guarded.set(handler, this.engine.reliances.expectCall(showsServer(handler.type)));
       const judged = policiesOf(routeOf(table, handler)).find(({ countIf }) => countIf !== undefined);
       if (judged === undefined) continue;
-      throw new RateLimitConfigError(
+      throw configError(
+        'RL_CONNECTION_NOT_LIMITED',
         `Policy '${judged.declaredName}' cannot be enforced on ${handler.type.name}.handleConnection: it has countIf, ` +
           'and a connection ends with no status. Use a policy without countIf there.',
       );

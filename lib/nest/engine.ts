@@ -7,9 +7,10 @@ import { Reliances } from '../adapters/reliance.js';
 import { ClientAddress } from '../caller/client-address.js';
 import { Subjects } from '../caller/subjects.js';
 import { Clock } from '../core/clock.js';
+import { coded } from '../core/codes.js';
 import { Notices, type Log } from '../core/log.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
-import { RateLimitConfigError } from '../core/validation.js';
+import { configError } from '../core/validation.js';
 import { AdminRoutes } from '../features/admin-routes/index.js';
 import { Blocks } from '../features/blocks/index.js';
 import { LateCharges } from '../features/late-charges/index.js';
@@ -58,9 +59,10 @@ import { SharedInNest } from './shared-class.js';
 function checkMeters(policies: Iterable<Policy>, store: GuardedStore): void {
   for (const { name, meter } of policies) {
     if (meter === undefined || store.meters?.includes(meter)) continue;
-    throw new RateLimitConfigError(
-      `Policy '${name}' needs the meter '${meter}', which is not among the store's meters. ` +
-        'Use memoryStore() or redisStore(), or add the meter to your own store.',
+    throw configError(
+      'RL_STORE_UNSUPPORTED',
+      `Policy '${name}' needs the algorithm '${meter}', which the store does not list in its meters ` +
+        'property. Use memoryStore() or redisStore(), or add the algorithm to your own store.',
     );
   }
 }
@@ -215,15 +217,22 @@ export class Engine implements HttpHost {
     const isOneOfSeveral = cluster.isWorker || (process.env.pm_id && process.env.NODE_APP_INSTANCE);
     if (isOneOfSeveral && this.store instanceof MemoryStore) {
       this.log.warn(
-        'This process is a worker of a cluster or of PM2, and counts in its own memory: with N workers, a caller ' +
-          "gets N times each limit. To share the counts, set store: redisStore('redis://…').",
+        coded(
+          'RL_STORE_NOT_SHARED',
+          'This process is a worker of a cluster or of PM2, and counts in its own memory: with N ' +
+            'workers, a client gets N times each limit. To share the counts, set store: ' +
+            "redisStore('redis://…').",
+        ),
       );
     }
     const quota = [...this.settings.policies.values()].find(({ meter }) => meter === 'quota');
     if (quota !== undefined && this.store instanceof MemoryStore && process.env.NODE_ENV === 'production') {
       this.log.warn(
-        `Policy '${quota.name}' keeps its quotas in memory, so they start again whenever this process does. ` +
-          "To keep them, set store: redisStore('redis://…').",
+        coded(
+          'RL_QUOTA_NOT_PERSISTED',
+          `Policy '${quota.name}' keeps its quotas in memory, so they reset whenever this process ` +
+            "restarts. To keep them, set store: redisStore('redis://…').",
+        ),
       );
     }
     await this.store.open?.();
@@ -244,8 +253,11 @@ export class Engine implements HttpHost {
   private evicted({ name }: Budget): void {
     if (this.signals.events.active) this.signals.events.send({ type: 'evicted', policy: name });
     this.limiter.notices.warn(
-      'The memory store is full, and forgets its least used buckets early. ' +
-        'If this is ordinary traffic, raise memoryStore({ maxKeys, maxBytes }) or use redisStore().',
+      coded(
+        'RL_MEMORY_STORE_FULL',
+        'The memory store is full, and evicts its least used counts early. If this is normal traffic, ' +
+          'raise memoryStore({ maxKeys, maxBytes }) or use redisStore().',
+      ),
     );
   }
 }

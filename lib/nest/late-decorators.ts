@@ -1,5 +1,6 @@
 import type { LazyModuleLoader, ModulesContainer } from '@nestjs/core';
 import { onLazyModule } from '../adapters/nest/lazy-modules.js';
+import { coded } from '../core/codes.js';
 import type { Notices } from '../core/log.js';
 import type { Place } from '../routes/places.js';
 import type { Handler } from '../routes/route.js';
@@ -59,13 +60,22 @@ export class LateDecorators {
         this.ruleCounts.set(place, rules.length);
         if (late.length === 0) continue;
         this.notices.warn(
-          `${late.map(({ decorator }) => `@${decorator}`).join(', ')} on ${name} has no effect: it was applied, or ` +
-            'its module was loaded, after the app was set up. Do that before NestFactory.create(), or call ' +
-            'RateLimiter.consume() in the method.',
+          coded(
+            'RL_DECORATOR_TOO_LATE',
+            `${late.map(({ decorator }) => `@${decorator}`).join(', ')} on ${name} has no effect: it was ` +
+              'applied, or its module was loaded, after startup. Do that before NestFactory.create(), or ' +
+              'call RateLimiter.consume() in the method.',
+          ),
         );
       }
     } catch (error) {
-      this.notices.failure('Decorators that were applied or loaded late could not be checked', error);
+      this.notices.failure(
+        coded(
+          'RL_UNEXPECTED_ERROR',
+          'Decorators that were applied or loaded after startup could not be checked',
+        ),
+        error,
+      );
     }
   }
 }

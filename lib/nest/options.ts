@@ -6,8 +6,8 @@ import type { Contract } from '../contracts/contract.js';
 import { scopedContract } from '../contracts/scoped.js';
 import type { AnyRequest } from '../core/http.js';
 import {
+  configError,
   optional,
-  RateLimitConfigError,
   readChoice,
   readFlag,
   readFunction,
@@ -97,12 +97,16 @@ export interface Settings extends Pick<RateLimitOptions, 'credential' | 'clientA
 function readStore(store: StoreFactory): StoreFactory {
   if (typeof store === 'function') return store;
   // The value may be a URL with a password, so it is not shown.
-  throw new RateLimitConfigError('store must be memoryStore(), redisStore(urlOrClient) or a StoreFactory.');
+  throw configError(
+    'RL_INVALID_OPTION',
+    'store must be memoryStore(), redisStore(urlOrClient) or a StoreFactory.',
+  );
 }
 
 function readContract(contract: Contract): Contract {
   if (typeof contract.headers === 'function' && typeof contract.refuse === 'function') return contract;
-  throw new RateLimitConfigError(
+  throw configError(
+    'RL_INVALID_OPTION',
     'contract must be scopedContract(), laravelContract(), ietfContract(), throttlerContract() or an object with headers() and refuse().',
   );
 }

@@ -3,9 +3,10 @@ import { Observable } from 'rxjs';
 import { requestOf, type Context } from '../adapters/graphql/context.js';
 import { Caller } from '../caller/caller.js';
 import { serviceUnavailable } from '../contracts/respond.js';
+import { coded } from '../core/codes.js';
 import type { AnyRequest, HttpRequest } from '../core/http.js';
 import { messageOf } from '../core/log.js';
-import { invalid, RateLimitConfigError, readOptions, readRecord, type Whole } from '../core/validation.js';
+import { configError, invalid, readOptions, readRecord, type Whole } from '../core/validation.js';
 import type { Traffic } from '../features/traffic/tally.js';
 import { blockedDecision } from '../limiter/blocks/decision.js';
 import { standingOf, type Decision } from '../limiter/decision.js';
@@ -118,7 +119,10 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
       new Observable<RateLimitEvent>((subscriber) =>
         engine.signals.events.listen((event) => subscriber.next(event)),
       ),
-      (error) => engine.log.error(`A listener of events$ failed: ${messageOf(error)}`),
+      (error) =>
+        engine.log.error(
+          coded('RL_CALLBACK_FAILED', `A subscriber of events$ threw an error: ${messageOf(error)}`),
+        ),
     );
   }
 
@@ -128,8 +132,10 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     if (reading) await reading;
     const hit = this.hits.hitOf('consume()', policy, subject, options);
     if (meterOf(hit.budget).isSlot) {
-      throw new RateLimitConfigError(
-        `consume() would never free the slot of policy '${hit.budget.name}'. Use reserve() and settle().`,
+      throw configError(
+        'RL_INVALID_OPTION',
+        `consume() would never release the slot of policy '${hit.budget.name}'. Use reserve() and ` +
+          'settle().',
       );
     }
     const reservation = this.reservationFor('consume()', hit, subject);
@@ -186,13 +192,16 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     try {
       const call = request ? gate.find(requestOf(request as Context) ?? (request as HttpRequest)) : undefined;
       if (call === undefined)
-        throw new RateLimitConfigError('It needs the HTTP request that a handler gets by @Req().');
+        throw configError(
+          'RL_MISSING_ARGUMENT',
+          'It needs the HTTP request that a handler gets from @Req().',
+        );
       const figures = Object.entries(readRecord(used, 'Its second argument'));
       for (const [name, units] of figures) if (units !== undefined) call.settle(name, units);
       for (const [name] of figures) namedPolicy(settings.policies, name, 'It');
     } catch (error) {
       limiter.notices.error(
-        `settle() has left an estimate: ${messageOf(error)}`,
+        coded('RL_SETTLE_FAILED', `settle() failed, so an estimate stays charged: ${messageOf(error)}`),
         `settle() ${messageOf(error).slice(0, 24)}`,
       );
     }
@@ -240,8 +249,9 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     const { name = 'login' } = readOptions(options, 'unlockLogin()', ['name']);
     const found = requestOf(request as Context);
     if (found === undefined)
-      throw new RateLimitConfigError(
-        "unlockLogin() needs the request that a handler gets by @Req(), or a resolver's context.",
+      throw configError(
+        'RL_MISSING_ARGUMENT',
+        "unlockLogin() needs the request that a handler gets from @Req(), or a resolver's context.",
       );
     if (!['string', 'number'].includes(typeof account) || `${account}`.trim() === '')
       throw invalid('unlockLogin(): account', 'a text', account);

@@ -1,4 +1,5 @@
 import { appended } from '../core/arrays.js';
+import { coded } from '../core/codes.js';
 import type { Notices } from '../core/log.js';
 import type { Route } from '../routes/route.js';
 import type { HoldTimers } from './hold-timers.js';
@@ -130,8 +131,12 @@ export class Ending implements Progress {
     if (timers.has(hold.key)) return;
     const expire = (): void => {
       this.notices.warn(
-        `The handler of ${this.call.routeName} still runs ${hold.maxMs} ms after its response ended or its caller ` +
-          `left, and has lost ${hold.description}. Look for a promise that never settles.`,
+        coded(
+          'RL_SLOT_TIMEOUT',
+          `The handler of ${this.call.routeName} is still running ${hold.maxMs} ms after its response ` +
+            `ended or its client disconnected, and has lost ${hold.description}. Look for a promise that ` +
+            'never settles.',
+        ),
       );
       try {
         hold.revoke();
@@ -143,6 +148,9 @@ export class Ending implements Progress {
   }
 
   private failed(error: unknown): void {
-    this.notices.failure(`The hits of ${this.call.routeName} could not be ended`, error);
+    this.notices.failure(
+      coded('RL_UNEXPECTED_ERROR', `A request to ${this.call.routeName} could not be settled when it ended`),
+      error,
+    );
   }
 }

@@ -1,6 +1,7 @@
 import { addressSubject } from '../caller/address.js';
 import { forwardedBy, type Forwarding } from '../caller/forwarded-by.js';
 import { instructionFor, type ProxyAdvice } from '../caller/proxy-advice.js';
+import { coded } from '../core/codes.js';
 import { detach } from '../core/detach.js';
 import type { HttpRequest } from '../core/http.js';
 import type { Log } from '../core/log.js';
@@ -49,8 +50,11 @@ export class ProxyWatch {
     const setting = this.advice.settingFor(way, way.trusted + 1);
     const who = address === 'unknown' ? 'a peer with no IP address' : address;
     this.log.error(
-      `Many clients share budgets and are being refused, because their requests come through proxies such as ${who}. ` +
-        `If that is your proxy, ${instructionFor(setting)}`,
+      coded(
+        'RL_PROXY_NOT_TRUSTED',
+        'Many clients share rate limits and are being rejected, because their requests come through ' +
+          `proxies such as ${who}. If that is your proxy, ${instructionFor(setting)}`,
+      ),
     );
     this.signals.events.send({ type: 'unnamed-proxy', address, setting });
   }

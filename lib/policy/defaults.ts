@@ -1,4 +1,4 @@
-import { quoteAll, RateLimitConfigError, readRecord } from '../core/validation.js';
+import { configError, quoteAll, readRecord } from '../core/validation.js';
 import { DEFAULT_LIMIT, readPolicy, type OnStoreFailure, type Policy, type PolicyOptions } from './policy.js';
 
 /** The policies by name. `false` drops the default `ip` or `token`. */
@@ -11,9 +11,10 @@ const DEFAULT_POLICIES = new Map<string, PolicyOptions>([
 
 function checkDropped(name: string): void {
   if (DEFAULT_POLICIES.has(name)) return;
-  throw new RateLimitConfigError(
-    `policies.${name} is false, which only drops a default policy: ${quoteAll(DEFAULT_POLICIES.keys())}. ` +
-      'Correct the name, or leave the policy out.',
+  throw configError(
+    'RL_UNKNOWN_POLICY',
+    `policies.${name} is false, which only removes a default policy: ` +
+      `${quoteAll(DEFAULT_POLICIES.keys())}. Correct the name, or leave the policy out.`,
   );
 }
 

@@ -1,3 +1,4 @@
+import { coded, type Coded } from '../core/codes.js';
 import { RateLimitConfigError } from '../core/validation.js';
 import type { Policy } from '../policy/policy.js';
 import { includes, type Pattern } from '../policy/route-pattern.js';
@@ -23,7 +24,7 @@ function examplesFor(pattern: Pattern, { endpoints }: RouteTable): string {
 }
 
 /** A handler that a policy's patterns cover by one of its routes can still be reached by the others. */
-function halfCovered({ name, routes: selector, origin }: Policy, byHandler: readonly Route[][]): string[] {
+function halfCovered({ name, routes: selector, origin }: Policy, byHandler: readonly Route[][]): Coded[] {
   const who = origin?.label ?? `Policy '${name}'`;
   return byHandler.flatMap((routes) => {
     const isIncluded = (route: Route): boolean => includes(selector, { ...route, declared: true });
@@ -39,21 +40,25 @@ function halfCovered({ name, routes: selector, origin }: Policy, byHandler: read
         (origin?.coversAllMethods || !routes.some((it) => it.path === route.path && isIncluded(it))),
     );
     if (covered === undefined || open.length === 0) return [];
-    return (
+    return coded(
+      'RL_ROUTE_NOT_LIMITED',
       `${who} covers ${covered.name}, but not ${open.map((route) => route.name).join(', ')}, which the same handler ` +
-      'serves. Add that to its routes, or exclude it there.'
+        'serves. Add that to its routes, or exclude it there.',
     );
   });
 }
 
 /** Whoever names a policy in a decorator seldom means it to apply on every other route too. */
-function namedInVain(policy: Policy, { planner }: RouteTable): string[] {
+function namedInVain(policy: Policy, { planner }: RouteTable): Coded[] {
   const [place] = policy.routes.include === undefined ? planner.redundantNamingsOf(policy) : [];
   if (place === undefined) return [];
   return [
-    `@RateLimit('${policy.name}') on ${place.name} changes nothing: policy '${policy.name}' has no routes.include, so ` +
-      'it applies to every route. To apply it only where it is named, give it routes: { include: [] }. Otherwise ' +
-      'remove the decorator.',
+    coded(
+      'RL_DECORATOR_IGNORED',
+      `@RateLimit('${policy.name}') on ${place.name} changes nothing: policy '${policy.name}' has no routes.include, so ` +
+        'it applies to every route. To apply it only where it is named, give it routes: { include: [] }. Otherwise ' +
+        'remove the decorator.',
+    ),
   ];
 }
 
@@ -70,14 +75,16 @@ function hasRivalCosts({ rules }: Place): boolean {
  * A pattern that includes nothing is a typing mistake that would leave routes unlimited, and stops the start.
  * Returns a warning for each other thing that was probably meant otherwise.
  */
-export function checkRoutes(table: RouteTable, coverage: Coverage): string[] {
+export function checkRoutes(table: RouteTable, coverage: Coverage): Coded[] {
   const selectors = [coverage, ...coverage.policies.values()].map(({ routes }) => routes);
-  const idle = (patterns: readonly Pattern[] = []): string[] =>
+  const idle = (patterns: readonly Pattern[] = []): Coded[] =>
     patterns
       .filter((pattern) => !table.endpoints.some((it) => pattern.matches(it)))
-      .map(
-        (it) =>
+      .map((it) =>
+        coded(
+          'RL_UNKNOWN_ROUTE',
           `${it.source} matches no route. Correct or remove it. ${HOW}${examplesFor(it, table)}. ${EXTERNAL}`,
+        ),
       );
 
   const [fatal] = selectors.flatMap(({ include }) => idle(include));
@@ -94,15 +101,20 @@ export function checkRoutes(table: RouteTable, coverage: Coverage): string[] {
   const costedTwice = [...places].filter(hasRivalCosts);
   return [
     ...selectors.flatMap(({ exclude }) => idle(exclude)),
-    ...unapplied.map(
-      ({ name }) =>
+    ...unapplied.map(({ name }) =>
+      coded(
+        'RL_ROUTE_NOT_LIMITED',
         `Policy '${name}' limits nothing: the module's routes or a decorator exempt every route that it includes. ` +
-        `Put @RateLimit('${name}') on those routes, or see routeTable() for why each is exempt.`,
+          `Put @RateLimit('${name}') on those routes, or see routeTable() for why each is exempt.`,
+      ),
     ),
     ...new Set([...coverage.policies.values()].flatMap((policy) => halfCovered(policy, byHandler))),
     ...[...coverage.policies.values()].flatMap((policy) => namedInVain(policy, table)),
-    ...costedTwice.map(
-      ({ name }) => `${name} has more than one @RateLimitCost, and only the lowest line counts. Keep one.`,
+    ...costedTwice.map(({ name }) =>
+      coded(
+        'RL_DECORATOR_IGNORED',
+        `${name} has more than one @RateLimitCost, and only the bottom one counts. Keep one.`,
+      ),
     ),
   ];
 }

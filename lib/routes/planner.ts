@@ -1,6 +1,6 @@
 import { PRIORITIES, type Priority } from '../policy/priority.js';
 import { minutes } from '../core/durations.js';
-import { RateLimitConfigError, readChoice, readRecord, type Whole } from '../core/validation.js';
+import { configError, readChoice, readRecord, type Whole } from '../core/validation.js';
 import { readAmountOption, type Amount } from '../meters/amount.js';
 import { meterOf } from '../meters/meters.js';
 import { namedPolicy, readCost, readOwnBudget, type Policy } from '../policy/policy.js';
@@ -185,7 +185,8 @@ function combined(upper: RouteLimits['cost'] | undefined, lower: RouteLimits['co
 function checkCost(cost: Amount, policy: Policy, { method, path }: Endpoint): void {
   const { name, burst: limit = policy.limit } = policy;
   if (typeof cost !== 'number' || typeof limit !== 'number' || cost <= Math.max(1, limit)) return;
-  throw new RateLimitConfigError(
+  throw configError(
+    'RL_COST_EXCEEDS_LIMIT',
     `@RateLimitCost(${cost}) on ${method} ${path} is above the limit of policy '${name}' (${limit}), so no ` +
       `request could pass. Lower the cost, raise the limit, or add @SkipRateLimit('${name}').`,
   );

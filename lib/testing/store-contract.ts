@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { Clock } from '../core/clock.js';
+import { CodedError } from '../core/codes.js';
 import type { Store, StoreFactory } from '../limiter/store.js';
 import type { Budget, Hit } from '../meters/hit.js';
 import { STORE_BEHAVIOURS, type Behaviours, type StoreBench } from './store-behaviours.js';
@@ -61,7 +62,8 @@ async function check(factory: StoreFactory, needs: Feature[], behaviour: Behavio
     await store.open?.();
     const lacking = needs.find(({ isIn }) => !isIn(store));
     if (lacking !== undefined) {
-      throw new Error(
+      throw new CodedError(
+        'RL_STORE_UNSUPPORTED',
         `Nothing was checked, since the store lacks ${lacking.name}. To have such checks skipped, let the ` +
           'factory return the store as soon as storeContract() is called. It need not connect before open().',
       );

@@ -96,7 +96,9 @@ describe.each(STORES)('acquire in %s', (_, storeOf) => {
     for (const maxWaitMs of [0, '20']) {
       const error = await job(3, costs, { maxWaitMs });
       expect(error).toBeInstanceOf(RateLimitWaitError);
-      expect(error.message).toBe(`acquire(): no turn for 'calls', 'tokens' within ${maxWaitMs} ms.`);
+      expect(error.message).toContain(
+        `RL_WAIT_TIMEOUT: acquire(): timed out after ${maxWaitMs} ms waiting for 'calls', 'tokens'.`,
+      );
     }
     controller.abort('enough');
     expect([await aborted, await job(4, 'calls', { signal: controller.signal })]).toEqual([
@@ -328,13 +330,13 @@ test.each([
   [[['calls'], 'acme'], "a policy's name, or costs by name"],
   [['call', 'acme'], "needs a policy named 'call'"],
   [[{ calls: undefined }, 'acme'], "the cost for 'calls' must be a number"],
-  [[{ calls: 1 }, 'acme', { cost: 2 }], 'Leave out the option cost'],
+  [[{ calls: 1 }, 'acme', { cost: 2 }], 'Remove the cost option'],
   [['calls', undefined], 'The subject'],
   [['calls', 'acme', { timeout: 5 }], "has no option 'timeout'"],
   [['calls', 'acme', { maxWaitMs: -1 }], 'maxWaitMs must be a whole number'],
   [['calls', 'acme', { marginMs: 'wide' }], 'marginMs must be a whole number from 0 to 60000'],
   [['calls', 'acme', { signal: {} }], 'signal must be an AbortSignal'],
-  [['plan', 'acme'], "Give the subject's limit"],
+  [['plan', 'acme'], "Pass the subject's limit"],
 ])('acquire(...%j) names its mistake', async (args, message) => {
   const { limiter } = await startWorker({ calls: { limit: 1 }, plan: { limit: () => 1 } });
   await expect(limiter.acquire(...args)).rejects.toThrow(message);
@@ -349,16 +351,14 @@ test('a bare figure settles the one policy that is no slot, and is logged where 
   (await job(1, { tokens: 50, slots: 1 })).settle(20);
   (await job(2, { calls: 1, tokens: 50, slots: 1 })).settle(5);
   expect([await left('calls'), await left('tokens'), await left('slots')]).toEqual([9, 30, 1]);
-  expect(logs).toEqual([
-    expect.stringContaining("by the names that were acquired: 'calls', 'slots', 'tokens'"),
-  ]);
+  expect(logs).toEqual([expect.stringContaining("that was acquired, by name: 'calls', 'slots', 'tokens'")]);
 });
 
 test('fractions are rounded up, and a figure that is none leaves the estimate with a log line', async () => {
   const { job, left, logs } = await startWorker({ tokens: { limit: 100 } });
   (await job(1, { tokens: 9.5 })).settle({ tokens: NaN });
   (await job(2, 'tokens', { cost: 50 })).settle(19.5);
-  expect([await left('tokens'), logs]).toEqual([70, [expect.stringContaining('has left the estimate')]]);
+  expect([await left('tokens'), logs]).toEqual([70, [expect.stringContaining('RL_SETTLE_FAILED')]]);
 });
 
 test('closing a server whose handler waits answers the request, and does not hang', async () => {

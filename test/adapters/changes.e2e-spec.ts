@@ -146,7 +146,7 @@ const LOGS = [
   ["a module's configure() is taken from its class", {}, core, 'configure()', [200, 200, 429],
     [`${core}/middleware/`, 'instance.configure(', 'Object.getPrototypeOf(instance).configure.call(instance, ']],
   ['getGlobalFilters() returns a copy', {}, core, 'catch-all', [200, 200, 429], copying('globalFilters')],
-  ["a provider's scope is read by another method", { path: 'filtered' }, core, 'answers by itself', [200, 200, 429],
+  ["a provider's scope is read by another method", { path: 'filtered' }, core, 'bypass the filter', [200, 200, 429],
     rename(core, 'isDependencyTreeStatic')],
   ['no not-found handler is set', {}, core, 'setNotFoundHandler()', [200, 200, 429], skipping('this.routesResolver.registerNotFoundHandler();')],
   ['no error handler is set', {}, core, 'setErrorHandler()', [200, 200, 429], skipping('this.routesResolver.registerExceptionHandler();')],

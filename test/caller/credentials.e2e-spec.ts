@@ -139,7 +139,9 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
         (await get('/a', { from: '127.0.0.2' })).status,
       ]).toEqual([200, 200]);
       expect(logs).toEqual([
-        expect.stringMatching(/^warn: request.user has no(?!.*(hunter2|=>|user\??\.\w)).*credential option/),
+        expect.stringMatching(
+          /^warn: RL_NO_USER_ID: request.user has no(?!.*(hunter2|=>|user\??\.\w)).*credential option/,
+        ),
       ]);
     },
   );

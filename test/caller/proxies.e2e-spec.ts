@@ -340,6 +340,8 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     const { get, logs } = await start({ allowlist: ['127.0.0.1'] });
     expect(await statuses(3, () => get('/a', forwarded('203.0.113.1')))).toEqual([200, 200, 429]);
     expect((await get('/a')).status).toBe(200);
-    expect(logs).toContainEqual(expect.stringMatching(/^warn: The allowlist covers.*proxies: 1/));
+    expect(logs).toContainEqual(
+      expect.stringMatching(/^warn: RL_PROXY_ALLOWLISTED: The allowlist covers.*proxies: 1/),
+    );
   });
 });

@@ -85,7 +85,9 @@ test.each([
   const { get, logs } = await start(() => members);
   expect(await statuses(3, () => get('/a'))).toEqual([200, 200, 429]);
   expect((await get('/a', { from: '127.0.0.2' })).status).toBe(200);
-  expect(logs).toEqual([expect.stringContaining(`warn: ${name.split(' ')[0]} has no lasting id`)]);
+  expect(logs).toEqual([
+    expect.stringContaining(`warn: RL_NO_USER_ID: ${name.split(' ')[0]} has no stable id`),
+  ]);
 });
 
 test.each([

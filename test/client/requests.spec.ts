@@ -153,7 +153,7 @@ describe('options', () => {
     [{ maxWaitMs: '5s' }, 'maxWaitMs must be a whole number of at least 0, or Infinity, but got "5s".'],
     [{ timeoutMs: '' }, 'timeoutMs must be a whole number of at least 1, or Infinity, but got "".'],
     [{ maxQueued: 1.5 }, 'maxQueued must be a whole number of at least 0, but got 1.5.'],
-    [{ retryStatuses: 429 }, 'retryStatuses must be a list of statuses, such as [429, 503], but got 429.'],
+    [{ retryStatuses: 429 }, 'retryStatuses must be an array of statuses, such as [429, 503], but got 429.'],
     [{ retryStatuses: [429, '5xx'] }, 'retryStatuses[1] must be a status from 400 to 599, but got "5xx".'],
     [{ pacing: 'false' }, 'pacing must be a boolean, but got "false".'],
     [{ onRetry: null }, 'onRetry must be a function, but got null.'],

@@ -54,7 +54,7 @@ describe.each(FAULTS)('a custom store that %s', (_name, fault) => {
     await expectRecovery([app]);
     expect(await app.burst(LIMIT + 1, '/tight')).toEqual(passing(LIMIT, 1));
     await app.app.close();
-    expect(logs.at(-1)).toMatch(/^warn: The rate-limit store did not close/);
+    expect(logs.at(-1)).toMatch(/^warn: RL_STORE_UNAVAILABLE: The rate-limit store did not close/);
   });
 
   test('on a refund fails no request', async () => {

@@ -40,7 +40,7 @@ test('500 spent quotas stay spent on a Redis that a cache fills, with a warning 
   const results = await forAll(ids, (id) => app.consume(1, id));
   expect(results.filter(({ allowed }) => allowed)).toEqual([]);
   expect(app.risks().length).toBeGreaterThanOrEqual(500 - left);
-  expect(logs.slice(1)).toEqual([expect.stringMatching(/^warn: Redis had lost a count of policy 'monthly'/)]);
+  expect(logs.slice(1)).toEqual([expect.stringMatching(/^warn: RL_REDIS_DATA_LOST: .* of policy 'monthly'/)]);
 });
 
 test('usage is put back once when Redis is killed and back at once, between two requests', async () => {

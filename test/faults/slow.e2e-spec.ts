@@ -50,7 +50,7 @@ test.each([
   await settled(app);
   const cause = `no answer within ${options.timeoutMs ?? 500} ms`;
   expect([app.events, app.notices]).toEqual([[], [{ type: 'fallback', cause }]]);
-  expect(logs).toEqual([expect.stringMatching(/^warn: .* is up, but onStoreFailure decided 1 of its calls/)]);
+  expect(logs).toEqual([expect.stringMatching(/^warn: RL_STORE_INTERMITTENT: .* 1 of its calls/)]);
 });
 
 test('a server that fails again and again is one or two outages, not one for each time', async () => {

@@ -321,7 +321,7 @@ test('a store with no meters serves sliding windows, and stops the start for any
   await expect(limiter.setLimit('ip', 5)).rejects.toThrow('readSwitches()');
   await expect(
     startApp({ controllers: [plain], options: { store, ...ipLimit(1, { period: 'day' }) } }),
-  ).rejects.toThrow("Policy 'ip' needs the meter 'quota'");
+  ).rejects.toThrow("Policy 'ip' needs the algorithm 'quota'");
 });
 
 test.each([

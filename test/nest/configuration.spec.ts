@@ -27,7 +27,7 @@ test.each([
   [{ routes: { include: ['/a'] } }, /routes.include\[0\].*such as 'GET \/v1\/a'/],
   [{ routes: { include: '/v1/*' } }, 'routes.include must be a list'],
   [{ routes: { exclude: ['FETCH /a'] } }, 'routes.exclude[0]'],
-  [{ allowlist: ['10.0.0.0/33'] }, 'allowlist[0] must be an address or a CIDR range'],
+  [{ allowlist: ['10.0.0.0/33'] }, 'allowlist[0] must be an IP address or a CIDR range'],
   [{ gate: 'off' }, "'auto', 'manual'"],
   [{ externalRoutes: [/auth/] }, 'externalRoutes[0] must be a route'],
   [{ ipv6Prefix: 129 }, 'ipv6Prefix'],

@@ -201,7 +201,7 @@ describe.each(Object.keys(CLIENTS))('on %s', (kind) => {
     (await connect()).socket.close();
     await until(() => logs.length > 0);
     expect(logs).toEqual([
-      expect.stringMatching(/^warn: A client of Connection.Lobby got its user only after/),
+      expect.stringMatching(/^warn: RL_CONNECTION_NOT_LIMITED: A client of Connection.Lobby /),
     ]);
   });
 
@@ -213,7 +213,9 @@ describe.each(Object.keys(CLIENTS))('on %s', (kind) => {
       statusCode: 500,
       message: 'Internal server error',
     });
-    expect(logs).toEqual([expect.stringMatching(/^error: A connection was closed.*such/)]);
+    expect(logs).toEqual([
+      expect.stringMatching(/^error: RL_CALLBACK_FAILED: A connection was closed.*such/),
+    ]);
     limiter.setMaintenance(true);
     expect([(await connect()).data.statusCode, gateway.count('connection')]).toEqual([503, 0]);
   });

@@ -250,7 +250,7 @@ describe('one warning at startup', () => {
     test('says that naming it changes nothing, with the fix', async () => {
       expect(await logsOf(undefined, { 'GET /a': named, 'GET /b': named, 'GET /c': [] })).toEqual([
         expect.stringMatching(
-          /^warn: @RateLimit\('exports'\) on TestController.route0 .*routes: \{ include: \[\] \}/,
+          /^warn: RL_DECORATOR_IGNORED: @RateLimit\('exports'\) on TestController.route0 .*routes: \{ include: \[\] \}/,
         ),
       ]);
     });
@@ -328,7 +328,9 @@ describe('startup fails for a limit on', () => {
 
 describe('a decorator that comes too late is reported once', () => {
   const late = (place, decorator = 'RateLimit') =>
-    expect.stringMatching(new RegExp(`^warn: @${decorator} on ${place} has no effect`));
+    expect.stringMatching(
+      new RegExp(`^warn: RL_DECORATOR_TOO_LATE: @${decorator} on ${place} has no effect`),
+    );
 
   test.each(['onModuleInit', 'onApplicationBootstrap'])('in %s', async (hook) => {
     const Cats = plainController();

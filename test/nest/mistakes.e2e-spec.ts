@@ -92,7 +92,9 @@ test('a quota in memory is warned of in production, since a restart empties it',
   expect(await logsOfStart()).toEqual([]);
   jest.replaceProperty(process, 'env', { ...process.env, NODE_ENV: 'production' });
   expect(await logsOfStart()).toEqual([
-    expect.stringMatching(/^warn: Policy 'monthly' keeps its quotas in memory.*redisStore/),
+    expect.stringMatching(
+      /^warn: RL_QUOTA_NOT_PERSISTED: Policy 'monthly' keeps its quotas in memory.*redisStore/,
+    ),
   ]);
   expect(await logsOfStart(redisStore(redis.url, { timeoutMs: 5000 }))).toEqual([]);
 });

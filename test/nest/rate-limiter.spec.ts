@@ -283,7 +283,7 @@ describe('on one Redis', () => {
 test.each([
   [(limiter) => limiter.consume('tokn', 'a'), "named 'tokn', but the policies are 'ip', 'plan', 'each'"],
   [(limiter) => limiter.consume('ip', 'localhost'), 'must be an IP address'],
-  [(limiter) => limiter.consume('ip', undefined), 'a text or a number'],
+  [(limiter) => limiter.consume('ip', undefined), 'a string or a number'],
   [(limiter) => limiter.consume('ip', '::1', { cost: 0 }), 'cost must be a number above 0'],
   [(limiter) => limiter.consume('ip', '::1', { costs: 2 }), "no option 'costs'"],
   [(limiter) => limiter.inspect('plan', 'a'), 'as { limit }'],
@@ -321,7 +321,7 @@ describe('events$', () => {
       decision: { policy: 'ip', limit: 1 },
     });
     await until(() => logs.length === 7);
-    expect(logs[0]).toContain('A listener of events$ failed');
+    expect(logs[0]).toContain('RL_CALLBACK_FAILED: A subscriber of events$');
   });
 
   test('stops at unsubscribe', async () => {

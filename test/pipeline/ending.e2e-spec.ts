@@ -90,7 +90,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     leave.abort();
     await until(async () => (await get('/quick')).status === 200);
     expect(logs).toEqual([
-      expect.stringMatching(/^warn: The handler of GET \/slow .* 50 ms .* policy 'work'/),
+      expect.stringMatching(/^warn: RL_SLOT_TIMEOUT: The handler of GET \/slow .* 50 ms .* policy 'work'/),
     ]);
   });
 
@@ -110,14 +110,18 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     for (const answer of waiting) answer();
     expect((await Promise.all(responses)).map(({ status }) => status)).toEqual([401, 401]);
     await until(() => logs.length > 0);
-    expect(logs).toEqual([expect.stringMatching(/^error: A request that reached no guard/)]);
+    expect(logs).toEqual([
+      expect.stringMatching(/^error: RL_CALLBACK_FAILED: A request that reached no guard/),
+    ]);
   });
 
   test('a contract whose headers fail costs an admitted request only its headers', async () => {
     const contract = { ...scopedContract(), headers: () => ({ 'X-Left': 'two\nlines' }) };
     const { get, logs } = await start(adapter, { ...ipLimit(2), contract });
     expect(await statuses(3, () => get('/quick'))).toEqual([200, 200, 429]);
-    expect(logs).toEqual([expect.stringMatching(/^error: The contract's headers\(\) failed/)]);
+    expect(logs).toEqual([
+      expect.stringMatching(/^error: RL_CALLBACK_FAILED: The contract's headers\(\) failed/),
+    ]);
   });
 
   test('a late refusal does not give back what the gate took for a request that middleware has served', async () => {

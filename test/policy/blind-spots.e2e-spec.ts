@@ -39,7 +39,7 @@ describe('loginPolicies', () => {
 
   test('warns once that it finds no account', async () => {
     expect(await logsAfter('/login', { field: 'username' })).toEqual([
-      expect.stringMatching(/^warn: loginPolicies 'login' did not find one account/),
+      expect.stringMatching(/^warn: RL_LOGIN_ACCOUNT_NOT_FOUND: loginPolicies 'login' /),
     ]);
   });
 

@@ -106,9 +106,7 @@ describe.each(useStores())('with the %s store', (_name, store) => {
           expect((await get(path, ann)).status).toBe(200);
           await uses((used += units));
         }
-        expect(logs).toEqual([
-          expect.stringMatching(/^error: settle\(\) has left the estimate for policy 'ai'.*null/),
-        ]);
+        expect(logs).toEqual([expect.stringMatching(/^error: RL_SETTLE_FAILED: .* for policy 'ai'.*null/)]);
       },
     );
 

@@ -51,7 +51,7 @@ test('a factory that cannot make its store until the checks run gets no pass for
   lazy.factory = minimalStore();
   await runAll(checks.filter(({ name }) => !name.startsWith('with ')));
   for (const { run } of checks.filter(({ name }) => name.startsWith('with ')))
-    await expect(run()).rejects.toThrow(/^Nothing was checked, since the store lacks /);
+    await expect(run()).rejects.toThrow(/^RL_STORE_UNSUPPORTED: Nothing was checked, since the store lacks /);
 });
 
 describe('a store that has nothing optional', () => {

@@ -41,6 +41,7 @@ export const countingOperations = (
         socket.send(JSON.stringify({ type: 'complete', id: message.id }), () => undefined);
       if (isQuotableId(message.id)) setImmediate(complete);
       else socket.close(...BAD_ID);
+      // eslint-disable-next-line no-restricted-syntax -- It is a response to the client.
       throw Object.assign(new Error(), { errors: [errorMembersOf(refusal)] });
     }
     const answer = own ? await own.call(this, message, params, socket) : params;

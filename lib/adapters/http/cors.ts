@@ -3,7 +3,7 @@ import type { Reliance, Reliances } from '../reliance.js';
 import { exportsOf } from '../versions.js';
 
 export const NO_CORS_HEADERS =
-  "The gate's refusals have no CORS headers, so a browser hides them from the page";
+  'Rejections sent ahead of the guards have no CORS headers, so a browser hides them from the page';
 
 const NAMES_CORS: Reliance = {
   on: 'cors',

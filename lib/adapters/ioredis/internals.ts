@@ -1,6 +1,7 @@
 // All that the Redis store uses of ioredis beyond its documented API, and the checks that each part still holds.
 import type { Socket } from 'node:net';
 import type { Cluster, ClusterNode, Redis, RedisOptions } from 'ioredis';
+import { coded, type Coded } from '../../core/codes.js';
 import { RateLimitConfigError } from '../../core/validation.js';
 import { withVersion } from '../versions.js';
 import { ioredis } from './load-ioredis.cjs';
@@ -14,8 +15,12 @@ const VITAL_OPTIONS = ['maxRetriesPerRequest', 'autoResendUnfulfilledCommands', 
 /** The example in the specification of Redis Cluster. */
 const KNOWN_SLOT = { key: '123456789', slot: 0x31c3 };
 
-const describeChange = (change: string, loss: string): string =>
-  `${withVersion('ioredis')} ${change}, so ${loss}. Use an earlier ioredis, or a later nestjs-scoped-rate-limit.`;
+const describeChange = (change: string, loss: string): Coded =>
+  coded(
+    'RL_INCOMPATIBLE_DEPENDENCY',
+    `${withVersion('ioredis')} ${change}, so ${loss}. Update nestjs-scoped-rate-limit, or use an earlier ` +
+      'ioredis.',
+  );
 
 /** Throws at startup unless a client, which need not be connected, can count rightly. It was made with `wanted`. */
 export function requireFitClient(client: Redis | Cluster, wanted: RedisOptions): void {
@@ -90,7 +95,7 @@ export class InternalsWatch {
   }
 
   watchCluster(cluster: Cluster): void {
-    const loss = 'the rate-limit store takes the failure of one shard for that of all';
+    const loss = 'the rate-limit store treats the failure of one shard as a failure of all';
     cluster.once('ready', () => {
       if (slotOf(KNOWN_SLOT.key) !== KNOWN_SLOT.slot) this.report("gives no slot in 'Command#getSlot'", loss);
       if (!Array.isArray(cluster.slots) || !cluster.slots.some((nodes) => typeof nodes?.[0] === 'string'))

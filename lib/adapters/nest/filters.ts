@@ -51,7 +51,7 @@ export class AppFilters {
     reliances.check(filters === config.getGlobalFilters() && scoped === config.getGlobalRequestFilters(), {
       on: CORE,
       that: 'getGlobalFilters() and getGlobalRequestFilters() return the lists themselves',
-      lesserLoss: "A global catch-all filter may answer a guard's refusal",
+      lesserLoss: "A global catch-all filter may handle a guard's RateLimitException",
     });
     if (scoped.length === 0 || filters.some((filter) => this.takesOver(filter))) return;
     const [wrapper] = [...this.modules.values()].flatMap(({ providers }) => providers.get(ours) ?? []);
@@ -67,7 +67,7 @@ export class AppFilters {
       reliances.check(false, {
         on: CORE,
         that: "a filter's instance and scope can be read from its module",
-        lesserLoss: `The gate answers by itself, and not by the filter that names ${this.exception.name}`,
+        lesserLoss: `Rejections sent ahead of the guards bypass the filter that catches ${this.exception.name}`,
       });
       return undefined;
     }

@@ -74,12 +74,13 @@ export function screenUnhandled(
     on: CORE,
     that: "app.init() calls the adapter's setNotFoundHandler()",
     lesserLoss:
-      'A request that finds no route is charged only after its answer, and on Fastify a malformed URL not at all',
+      'A request that matches no route is counted only after its response, and on Fastify a malformed ' +
+      'URL is not counted',
   });
   const sawErrors = reliances.expectCall({
     on: CORE,
     that: "app.init() calls the adapter's setErrorHandler()",
-    lesserLoss: 'A request that fails ahead of the guards is charged only after its answer',
+    lesserLoss: 'A request that fails ahead of the guards is counted only after its response',
   });
   let onError: ErrorHandler;
 

@@ -8,7 +8,7 @@ import * as hosts from '@nestjs/core/helpers/execution-context-host.js';
 import * as interceptors from '@nestjs/core/interceptors/interceptors-consumer.js';
 import * as pipes from '@nestjs/core/pipes/pipes-consumer.js';
 import * as paths from '@nestjs/core/router/route-path-factory.js';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import { tryOut } from '../reliance.js';
 import { withVersion } from '../versions.js';
 
@@ -23,7 +23,8 @@ export const readMetadata = <T>(key: string, target: object | undefined): T | un
 export function checkNest(): void {
   // Nest 11 brought this class.
   if (!('IntrinsicException' in common)) {
-    throw new RateLimitConfigError(
+    throw configError(
+      'RL_INCOMPATIBLE_DEPENDENCY',
       `nestjs-scoped-rate-limit works with Nest 11 and 12, and this app has ${withVersion('@nestjs/common')}. ` +
         'Upgrade Nest.',
     );

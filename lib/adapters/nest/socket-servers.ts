@@ -1,5 +1,5 @@
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import type { Handler } from '../../routes/route.js';
 import { bindDoor, onGatewayServer, onSocketAdapter } from './gateways.js';
 import type { Admit, Door } from '../sockets/door.js';
@@ -44,9 +44,11 @@ export class SocketServers {
     const namespace = namespaceOf(server);
     const shared = namespace ?? (isWsServer(server) ? server : undefined);
     if (shared === undefined) {
-      throw new RateLimitConfigError(
-        `The limit on ${gateway}.handleConnection cannot be enforced: the gateway's server is neither one of ` +
-          'socket.io nor one of ws 8.5 or later. Remove the decorator, and call RateLimiter.consume() in the method instead.',
+      throw configError(
+        'RL_CONNECTION_NOT_LIMITED',
+        `The limit on ${gateway}.handleConnection cannot be enforced: the gateway's server is neither ` +
+          'socket.io nor ws 8.5 or later. Remove the decorator, and call RateLimiter.consume() in the ' +
+          'method instead.',
       );
     }
     if (!this.handlers.has(shared)) {

@@ -1,6 +1,6 @@
 // socket.io is read by its shapes, so that it need not be installed.
 import type { EventEmitter } from 'node:events';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import { handshakeOf, type SocketClient } from '../../transports/websocket/messages.js';
 import { rely } from '../reliance.js';
 import type { Admit, Attempt, Denial } from './door.js';
@@ -24,6 +24,7 @@ export function namespaceOf(server: unknown): Namespace | undefined {
 
 /** The client gets it as `connect_error`, with the denial as its `data`. */
 const errorOf = (denial: Denial | undefined): Error | undefined =>
+  // eslint-disable-next-line no-restricted-syntax -- It is a response to the client.
   denial && Object.assign(new Error(denial.message), { data: denial });
 
 /** A socket that never gets to connect has no `disconnect`, and several can share one transport. */
@@ -45,7 +46,8 @@ export function guardNamespace(namespace: Namespace, gateway: string, admit: Adm
   });
   const recovery = server._opts.connectionStateRecovery;
   if (recovery && recovery.skipMiddlewares !== false) {
-    throw new RateLimitConfigError(
+    throw configError(
+      'RL_CONNECTION_NOT_LIMITED',
       `The limit on ${gateway}.handleConnection cannot be enforced, because socket.io runs no middleware for a ` +
         'client that recovers its state. Set skipMiddlewares: false in connectionStateRecovery.',
     );

@@ -1,3 +1,4 @@
+import { coded } from '../../core/codes.js';
 import { attempt } from '../../core/maybe-promise.js';
 import { CallState } from '../../pipeline/call-state.js';
 import type { Call, CallHost, MaybeRefusal } from '../../pipeline/call.js';
@@ -72,7 +73,13 @@ export class LateCharges implements HttpFeature {
     call.wasCutOff = status === undefined;
     if (this.isClosed || call.isGuarded) return;
     attempt(() => this.charge(call, routeFinder, status, 'served')).catch((error) =>
-      this.host.limiter.notices.failure('A request that reached no guard met an error at its end', error),
+      this.host.limiter.notices.failure(
+        coded(
+          'RL_CALLBACK_FAILED',
+          'A request that reached no guard could not be counted after its response',
+        ),
+        error,
+      ),
     );
   }
 

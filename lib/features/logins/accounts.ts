@@ -1,7 +1,8 @@
 import { appended } from '../../core/arrays.js';
+import { InternalError } from '../../core/codes.js';
 import type { AnyRequest } from '../../core/http.js';
 import { atOnce } from '../../core/maybe-promise.js';
-import { invalid, readFunction, RateLimitConfigError } from '../../core/validation.js';
+import { configError, invalid, readFunction } from '../../core/validation.js';
 import type { CallerInfo } from '../../policy/policy.js';
 import { MAX_ACCOUNT_LENGTH, MAX_ACCOUNTS, MAX_DEPTH, MAX_VALUES, UnreadableLogin } from './limits.js';
 import { bodyOf, parsedBodyOf } from './request-body.js';
@@ -146,7 +147,7 @@ const byUsualNames: Strategy = (search, request, { args }) => {
 
 const UNREAD_BODY = {
   get(): never {
-    throw new Error('The body has not been parsed.');
+    throw new InternalError('The body has not been parsed.');
   },
 };
 
@@ -174,7 +175,7 @@ export function readAccountFinder(
   account: AccountFunction | undefined,
 ): AccountFinder {
   if (account !== undefined && path !== undefined)
-    throw new RateLimitConfigError('loginPolicies() has both field and account. Keep one.');
+    throw configError('RL_INVALID_OPTION', 'loginPolicies() has both field and account. Keep one.');
   let strategy = path === undefined ? byUsualNames : byField(path);
   if (account !== undefined) strategy = byFunction(readFunction(account, 'loginPolicies(): account'));
   return (request: Submission, caller, body) => {

@@ -1,4 +1,5 @@
 import type { IncomingHttpHeaders } from 'node:http';
+import { InternalError } from '../../core/codes.js';
 import { decompress } from './content-coding.js';
 import { MAX_DEPTH, MAX_VALUES, UnreadableLogin } from './limits.js';
 
@@ -24,17 +25,17 @@ function formOf(fields: Iterable<[string, unknown]>): Form {
   for (const [name, value] of fields) {
     const path = name.split(/[[\]]+/, MAX_DEPTH).filter((step) => !/^\d*$/.test(step));
     values += path.length;
-    if (values > MAX_VALUES) throw new Error('too many values');
+    if (values > MAX_VALUES) throw new InternalError('too many values');
     const last = path.pop();
     if (last === undefined || typeof value !== 'string') continue;
     let parent = form;
     for (const step of path) {
       const child = (parent[step] ??= Object.create(null) as Form);
-      if (!isForm(child)) throw new Error('a name is both a value and a group');
+      if (!isForm(child)) throw new InternalError('a name is both a value and a group');
       parent = child;
     }
     const earlier = parent[last];
-    if (isForm(earlier)) throw new Error('a name is both a value and a group');
+    if (isForm(earlier)) throw new InternalError('a name is both a value and a group');
     if (Array.isArray(earlier)) earlier.push(value);
     else parent[last] = earlier === undefined ? value : [earlier, value];
   }
@@ -48,12 +49,12 @@ function formOf(fields: Iterable<[string, unknown]>): Form {
 export async function parseBody(sent: Buffer, headers: IncomingHttpHeaders): Promise<unknown> {
   const type = headers['content-type'] ?? '';
   try {
-    if (OTHER_CHARSET.test(type)) throw new Error('another charset');
+    if (OTHER_CHARSET.test(type)) throw new InternalError('another charset');
     const bytes = decompress(sent, headers['content-encoding']);
     const text = new TextDecoder().decode(bytes);
     const json = parseJson(text);
     if (!/urlencoded|multipart/i.test(type)) return json;
-    if (json !== undefined) throw new Error('both JSON and a form');
+    if (json !== undefined) throw new InternalError('both JSON and a form');
     if (!/^\s*multipart/i.test(type)) return formOf(new URLSearchParams(text));
     return formOf(await new Response(bytes, { headers: { 'content-type': type } }).formData());
   } catch {

@@ -1,7 +1,8 @@
 import { appended } from '../../core/arrays.js';
+import type { Coded } from '../../core/codes.js';
 import { digest } from '../../core/digest.js';
 import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
-import { invalid, quoteAll, RateLimitConfigError } from '../../core/validation.js';
+import { configError, invalid, quoteAll } from '../../core/validation.js';
 import type { Hits } from '../../limiter/hits.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import type { PolicyHit } from '../../limiter/store.js';
@@ -80,7 +81,7 @@ export class Logins implements Feature {
     }
   }
 
-  check(table: RouteTable): string[] {
+  check(table: RouteTable): Coded[] {
     return this.pairs.flatMap((policy) => checkExternalLogin(policy, table));
   }
 
@@ -88,7 +89,8 @@ export class Logins implements Feature {
   async unlock(name: string, account: string, address: string): Promise<void> {
     const pair = this.pairs.find((policy) => loginOf(policy)!.name === name);
     if (pair === undefined) {
-      throw new RateLimitConfigError(
+      throw configError(
+        'RL_UNKNOWN_POLICY',
         `unlockLogin() needs loginPolicies() with the name '${name}', but the app has ${quoteAll(this.logins.keys()) || 'none'}.`,
       );
     }

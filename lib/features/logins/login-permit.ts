@@ -1,4 +1,5 @@
 import { appended } from '../../core/arrays.js';
+import { coded } from '../../core/codes.js';
 import type { HttpRequest } from '../../core/http.js';
 import type { PolicyHit } from '../../limiter/store.js';
 import type { Call } from '../../pipeline/call.js';
@@ -115,7 +116,14 @@ export class LoginPermit implements Permit, Evidence {
 
   private remember(attempt: Attempt): void {
     const { notices } = this.call.host.limiter;
-    void attempt.recordSuccess()?.catch((error) => notices.failure('A login could not be remembered', error));
+    void attempt
+      .recordSuccess()
+      ?.catch((error) =>
+        notices.failure(
+          coded('RL_STORE_UNAVAILABLE', 'The IP address of a successful login could not be stored'),
+          error,
+        ),
+      );
   }
 
   private attemptNamed(name: string): Attempt | undefined {

@@ -1,3 +1,4 @@
+import { coded } from '../../core/codes.js';
 import type { Notices } from '../../core/log.js';
 import type { Call } from '../../pipeline/call.js';
 import type { LoginRole } from './role.js';
@@ -28,9 +29,12 @@ export class LoginWarnings {
     else if (blind !== undefined) this.blindSuccesses.set(name, blind + 1);
     if (this.blindSuccesses.get(name) !== BLIND_SUCCESSES) return;
     this.notices.warn(
-      `loginPolicies '${name}' did not find one account in any of the first ${BLIND_SUCCESSES} logins that ` +
-        'succeeded, but none or several. No IP address becomes known, and an attempt with none is limited only by ' +
-        'its IP address. Set field or account to where the account is.',
+      coded(
+        'RL_LOGIN_ACCOUNT_NOT_FOUND',
+        `loginPolicies '${name}' did not find exactly one account name in any of the first ` +
+          `${BLIND_SUCCESSES} successful logins. No IP address becomes known, and an attempt with no ` +
+          'account is limited only by its IP address. Set field or account to where the account name is.',
+      ),
     );
   }
 
@@ -39,9 +43,12 @@ export class LoginWarnings {
     const hasState = setsCookie(response) || new Identity(request, undefined).session !== undefined;
     if (!hasState || FAILURE_PAGE.test(String(response?.getHeader('location')))) return;
     this.notices.warn(
-      `loginPolicies '${name}' counted a redirect as a failed login, since it set a cookie or a session but no ` +
-        'request.user. If that was a successful login, users will be locked out. Set request.user before the ' +
-        'redirect, or give loginPolicies a countIf that says which attempts have failed.',
+      coded(
+        'RL_LOGIN_REDIRECT_COUNTED',
+        `loginPolicies '${name}' counted a redirect as a failed login, since it set a cookie or a session but no ` +
+          'request.user. If that was a successful login, users will be locked out. Set request.user before the ' +
+          'redirect, or give loginPolicies a countIf that says which attempts have failed.',
+      ),
     );
   }
 }

@@ -67,7 +67,7 @@ export class Calendar {
     const ms = typeof anchor === 'string' ? this.firstInstantOf(anchor.trim()) : anchor.valueOf();
     // A smaller number is most likely in seconds, as payment providers give them.
     if (typeof ms === 'number' && ms >= 1e11 && ms < 1e14) return Math.floor(ms);
-    throw invalid(name, 'a Date, an ISO 8601 text or Unix milliseconds, from 1974 on', anchor);
+    throw invalid(name, 'a Date, an ISO 8601 string or Unix milliseconds, from 1974 on', anchor);
   }
 
   private find(latest: Latest, nowMs: number, anchorMs: number | undefined): Period {

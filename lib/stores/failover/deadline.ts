@@ -1,10 +1,11 @@
 import { performance } from 'node:perf_hooks';
 import { inBackground } from '../../core/background.js';
+import { InternalError } from '../../core/codes.js';
 import { messageOf } from '../../core/log.js';
 import { attempt } from '../../core/maybe-promise.js';
 import { clearInterval, setInterval } from '../../core/timers.js';
 import type { Channel } from '../../limiter/events.js';
-import { StoreUnavailableError, type MaybePromise } from '../../limiter/store.js';
+import { storeUnavailable, type MaybePromise } from '../../limiter/store.js';
 
 const TICKS_PER_DEADLINE = 10;
 
@@ -40,7 +41,7 @@ export class Deadline {
     failed: (error: unknown) => R,
     late?: (answer: T) => unknown,
   ): Promise<R> {
-    if (this.isClosed) return attempt(() => failed(new Error('the store is closed')));
+    if (this.isClosed) return attempt(() => failed(new InternalError('the store is closed')));
     const { latenciesMs } = this;
     const startedAt = latenciesMs?.active ? performance.now() : 0;
     const calls = this.current;
@@ -82,7 +83,7 @@ export class Deadline {
   /** A call with nothing to fall back on. */
   require<T>(ask: () => MaybePromise<T>): Promise<T> {
     const fail = (error: unknown): never => {
-      throw new StoreUnavailableError(messageOf(error));
+      throw storeUnavailable(messageOf(error));
     };
     return this.call(ask, (answer) => answer, fail);
   }
@@ -107,7 +108,7 @@ export class Deadline {
   }
 
   private expire(calls: Generation): void {
-    for (const fail of calls) fail?.(new Error(`no answer within ${this.timeoutMs} ms`));
+    for (const fail of calls) fail?.(new InternalError(`no answer within ${this.timeoutMs} ms`));
   }
 
   private stop(): void {

@@ -1,4 +1,5 @@
 import { inBackground } from '../../core/background.js';
+import { coded, InternalError } from '../../core/codes.js';
 import { messageOf, type Log } from '../../core/log.js';
 import { RateLimitConfigError } from '../../core/validation.js';
 import type { Signals } from '../../limiter/events.js';
@@ -6,7 +7,7 @@ import {
   DEFAULT_TIMEOUT_MS,
   NOBODY,
   passes,
-  StoreUnavailableError,
+  storeUnavailable,
   type GuardedStore,
   type MaybePromise,
   type Override,
@@ -33,7 +34,7 @@ const hasFigures = (outcome: Outcome | undefined): boolean =>
 /** The local copy learns from each answer, so a fault in one would fall on other requests too. */
 function checked(outcomes: Outcome[], hits: readonly Hit[]): Outcome[] {
   if (outcomes?.length === hits.length && outcomes.every(hasFigures)) return outcomes;
-  throw new Error('its answer is not one outcome for each hit, with numbers for its figures');
+  throw new InternalError('it did not return one outcome for each hit, with numeric properties');
 }
 
 const PROBE: Budget = { name: 'probe', id: '@probe', windowMs: 1, stage: 'before-auth' };
@@ -110,6 +111,10 @@ export class FailoverStore implements GuardedStore {
 
   get available(): boolean {
     return this.outages.isClear;
+  }
+
+  get outbox(): GuardedStore['outbox'] {
+    return this.writeBack.outbox;
   }
 
   /** Never fails: the app starts without its store. */
@@ -200,7 +205,9 @@ export class FailoverStore implements GuardedStore {
     try {
       await this.awaitLifecycle(() => this.shared.close());
     } catch (error) {
-      this.log.warn(`The rate-limit store did not close (${messageOf(error)}).`);
+      this.log.warn(
+        coded('RL_STORE_UNAVAILABLE', `The rate-limit store did not close cleanly (${messageOf(error)}).`),
+      );
     }
     this.deadline.close();
     this.quietDeadline.close();
@@ -211,7 +218,7 @@ export class FailoverStore implements GuardedStore {
   private async readShared<T>(read: () => MaybePromise<T>): Promise<T> {
     await this.open();
     const cause = this.outages.causeFor(NOBODY);
-    if (cause !== undefined) throw new StoreUnavailableError(cause);
+    if (cause !== undefined) throw storeUnavailable(cause);
     return this.quietDeadline.require(read);
   }
 
@@ -227,7 +234,7 @@ export class FailoverStore implements GuardedStore {
       () => this.shared.listOverridesAndBans!(),
       (listed) => listed,
       (error) => {
-        throw error instanceof RateLimitConfigError ? error : new StoreUnavailableError(messageOf(error));
+        throw error instanceof RateLimitConfigError ? error : storeUnavailable(messageOf(error));
       },
     );
   }

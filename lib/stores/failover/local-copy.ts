@@ -1,4 +1,4 @@
-import { StoreUnavailableError, type Override, type PolicyHit, type StoreHost } from '../../limiter/store.js';
+import { storeUnavailable, type Override, type PolicyHit, type StoreHost } from '../../limiter/store.js';
 import type { Budget, Hit, Outcome } from '../../meters/hit.js';
 import { meterOf } from '../../meters/meters.js';
 import { capsOf } from '../memory/caps.js';
@@ -37,7 +37,7 @@ export class LocalCopy {
   /** Decides as each policy's `onStoreFailure` says. */
   decide(operation: 'take' | 'peek', hits: readonly PolicyHit[], cause: string): Outcomes {
     if (hits.some(({ budget, shadow }) => budget.onStoreFailure === 'reject' && !shadow)) {
-      throw new StoreUnavailableError(cause);
+      throw storeUnavailable(cause);
     }
     const copied = hits.filter(isCopied);
     const outcomes = this.counts[operation](copied);

@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import { coded } from '../../core/codes.js';
 import { messageOf, type Log } from '../../core/log.js';
 import type { Signals } from '../../limiter/events.js';
 import { Breaker } from './breaker.js';
@@ -88,7 +89,13 @@ export class Outages {
       this.failedAt = performance.now();
       this.relapses = this.failedAt - this.recoveredAt < RELAPSE_MS ? this.relapses + 1 : 0;
       this.fallbacks = 0;
-      this.log.error(`The rate-limit store is failing (${cause}). onStoreFailure decides until it is back.`);
+      this.log.error(
+        coded(
+          'RL_STORE_UNAVAILABLE',
+          `The rate-limit store is failing (${cause}). Each policy follows its onStoreFailure until it is ` +
+            'back.',
+        ),
+      );
       this.signals.events.send({ type: 'store-failed', cause });
     }
     return STEADY_MS[this.relapses] ?? STEADY_MS.at(-1)!;
@@ -110,7 +117,11 @@ export class Outages {
     const now = performance.now();
     if (this.fallbacks === 0 || now - this.warnedAt < WARNING_INTERVAL_MS) return;
     this.log.warn(
-      `The rate-limit store is up, but onStoreFailure decided ${this.fallbacks} of its calls (${messageOf(error)}).`,
+      coded(
+        'RL_STORE_INTERMITTENT',
+        `The rate-limit store is up, but ${this.fallbacks} of its calls failed and fell back to ` +
+          `onStoreFailure (${messageOf(error)}). Check its latency, or raise timeoutMs.`,
+      ),
     );
     this.warnedAt = now;
     this.fallbacks = 0;

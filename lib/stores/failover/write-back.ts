@@ -1,3 +1,4 @@
+import { coded } from '../../core/codes.js';
 import type { Log } from '../../core/log.js';
 import type { Signals } from '../../limiter/events.js';
 import { passes, type MaybePromise, type Store } from '../../limiter/store.js';
@@ -99,7 +100,14 @@ export class WriteBack {
   async close(timeoutMs: number): Promise<void> {
     await this.outbox.close(Math.min(RECONNECTION_MS + timeoutMs, LONGEST_WAIT_MS));
     const lost = this.backlog?.size ?? 0;
-    if (lost > 0) this.log.warn(`The use of ${lost} quotas never reached the rate-limit store.`);
+    if (lost > 0)
+      this.log.warn(
+        coded(
+          'RL_USAGE_LOST',
+          `The usage of ${lost} quotas never reached the rate-limit store, which was unavailable until ` +
+            'shutdown.',
+        ),
+      );
     this.backlog?.clear();
     this.phase = 'closed';
   }
@@ -108,7 +116,10 @@ export class WriteBack {
     if (this.phase === 'closed and warned') return;
     this.phase = 'closed and warned';
     this.log.warn(
-      'Usage was counted or settled after the rate-limit store had closed, and is lost. Let work finish before app.close().',
+      coded(
+        'RL_USAGE_LOST',
+        'Usage was counted or settled after the rate-limit store had closed, and is lost. Let work finish before app.close().',
+      ),
     );
   }
 

@@ -1,4 +1,5 @@
 import { wallMsOf } from '../../core/clock.js';
+import { CodedError } from '../../core/codes.js';
 import { optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
 import type { Override, OverridesAndBans, Store, StoreFactory, StoreHost } from '../../limiter/store.js';
 import type { BucketReceipt } from '../../meters/bucket.js';
@@ -109,7 +110,8 @@ export class MemoryStore implements Store {
 
   override(budget: Budget, subject: string, override: Override | undefined): void {
     if (this.tryOverride(budget, subject, override)) return;
-    throw new Error(
+    throw new CodedError(
+      'RL_MEMORY_STORE_FULL',
       `The memory store has no room for another override within ${this.caps.maxBytes} bytes. ` +
         'Clear some, give them an expiry, or raise memoryStore({ maxBytes }).',
     );

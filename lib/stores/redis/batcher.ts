@@ -1,6 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import { inBackground } from '../../core/background.js';
 import type { Clock } from '../../core/clock.js';
+import { InternalError } from '../../core/codes.js';
 import { nextTick, setImmediate, sleep } from '../../core/timers.js';
 import { NOBODY } from '../../limiter/store.js';
 import type { Access, Frame } from '../../meters/on-redis/meter.js';
@@ -97,7 +98,7 @@ export class Batcher {
         this.isAlone = operations.length === 1 && this.callsUnderWay === 1;
         return this.deliver(batch, reply, stamp);
       }
-      throw new Error(`no answer within ${this.timeoutMs} ms`);
+      throw new InternalError(`no answer within ${this.timeoutMs} ms`);
     } catch (error) {
       connection.refreshTopology();
       const failure = connection.explain(error);

@@ -3,6 +3,7 @@ import { performance } from 'node:perf_hooks';
 import type { Cluster, Redis } from 'ioredis';
 import { nodeErrorOf, primaryOf, refreshSlots, socketOf } from '../../adapters/ioredis/internals.js';
 import { inBackground } from '../../core/background.js';
+import { InternalError } from '../../core/codes.js';
 import { messageOf } from '../../core/log.js';
 import { clearInterval, setInterval, sleep } from '../../core/timers.js';
 import { RETRY_MS, type Clients } from './clients.js';
@@ -133,8 +134,10 @@ export class Connection {
 
   /** Why a call failed. Of a call that was cut off, ioredis says only that it was not retried. */
   explain(error: unknown): Error {
-    if (isAnswer(error)) return new Error(causeOf(error));
-    return this.isReady ? new Error(this.clients.sockets.tlsFailure ?? causeOf(error)) : this.unusable();
+    if (isAnswer(error)) return new InternalError(causeOf(error));
+    return this.isReady
+      ? new InternalError(this.clients.sockets.tlsFailure ?? causeOf(error))
+      : this.unusable();
   }
 
   /** A Cluster client learns of a failover only by asking. */
@@ -169,7 +172,7 @@ export class Connection {
   }
 
   private unusable(): Error {
-    return new Error(`Redis is ${this.hasAnswered ? 'unusable' : 'unreachable'}: ${this.cause}`);
+    return new InternalError(`Redis is ${this.hasAnswered ? 'unusable' : 'unreachable'}: ${this.cause}`);
   }
 
   private adopt(client: Redis | Cluster): void {

@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { chunksOf } from '../../core/chunks.js';
 import type { Clock } from '../../core/clock.js';
 import { messageOf } from '../../core/log.js';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError, RateLimitConfigError } from '../../core/validation.js';
 import type { OverridesAndBans, StoredBan, StoredOverride } from '../../limiter/store.js';
 import type { Clients } from './clients.js';
 import type { Connection } from './connection.js';
@@ -18,7 +18,8 @@ const KEYS_PER_READ = 250;
 const isDenial = (error: unknown): boolean => messageOf(error).startsWith('NOPERM');
 
 const cannotList = (cause: unknown, fix: string): RateLimitConfigError =>
-  new RateLimitConfigError(
+  configError(
+    'RL_STORE_UNSUPPORTED',
     `state() cannot list the overrides and bans in Redis (${messageOf(cause)}). ${fix}`,
   );
 

@@ -1,6 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import type { Cluster, Redis } from 'ioredis';
 import { inBackground } from '../../core/background.js';
+import { InternalError } from '../../core/codes.js';
 import { invalid, optional, readOptions, readWhole, type Whole } from '../../core/validation.js';
 import {
   DEFAULT_TIMEOUT_MS,
@@ -53,7 +54,7 @@ export function redisStore(source: RedisSource, options: RedisStoreOptions = {})
     maxLocalBytes,
   } = readOptions(options, 'redisStore()', ['prefix', 'timeoutMs', 'maxLocalBytes']);
   if (typeof prefix !== 'string' || !/^[^{}\s]+$/.test(prefix.trim())) {
-    throw invalid('redisStore(): prefix', 'a text without braces or spaces', prefix);
+    throw invalid('redisStore(): prefix', 'a string without braces or spaces', prefix);
   }
   const server = readSource(source);
   const deadlineMs = readWhole(timeoutMs, 'redisStore(): timeoutMs', 1, 600_000);
@@ -214,7 +215,7 @@ class RedisStore implements Store {
   }
 
   private get opened(): NonNullable<RedisStore['link']> {
-    if (this.link === undefined) throw new Error('the Redis store has not been opened');
+    if (this.link === undefined) throw new InternalError('the Redis store has not been opened');
     return this.link;
   }
 

@@ -1,10 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import type { Cluster, Redis } from 'ioredis';
+import { InternalError } from '../../core/codes.js';
 import type { Keys } from './keys.js';
 import { TEST_ARITHMETIC, TEST_WRITES } from './scripts.generated.js';
 
 /** The server works, but not as the script needs. */
-export class UnfitServerError extends Error {}
+export class UnfitServerError extends InternalError {}
 
 const WHOLES = [0xfe, 0xf102, 0xa0b0c0, 0xf1f2f3f4, 2 ** 39 + 1, 1_800_000_000_000, Number.MAX_SAFE_INTEGER];
 const [DOUBLE, DOUBLE_HEX] = [-3, 'c008000000000000'];

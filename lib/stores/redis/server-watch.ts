@@ -1,5 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import type { Cluster, Redis } from 'ioredis';
+import { coded } from '../../core/codes.js';
 import type { StoreHost } from '../../limiter/store.js';
 import { DESCRIBE_SERVER } from './scripts.generated.js';
 import { isRedirect } from './self-test.js';
@@ -7,7 +8,8 @@ import { isRedirect } from './self-test.js';
 const WARNING_INTERVAL_MS = 60_000;
 
 const ON_EVICTION =
-  'when it is full it can evict quotas, bans and overrides. Only a quota that a running process remembers is put back.';
+  'when it is full it can evict quotas, bans and overrides. Only a quota that a running process ' +
+  'remembers is restored.';
 
 /** The server's run and its eviction policy. Each is empty if a script may not ask for it. */
 async function describe(client: Redis | Cluster, key: string): Promise<[run: string, policy: string]> {
@@ -51,11 +53,17 @@ export class ServerWatch {
 
   /** Reports each restored count as an event, and now and then in the log. */
   reportRestored(policy: string): void {
-    const cause = `Redis had lost a count of policy '${policy}', which is put back as this process last saw it`;
+    const cause = `Redis had lost a count of policy '${policy}', which is restored as this process last saw it`;
     this.host.countsAtRisk?.(cause);
     if (performance.now() - this.warnedOfLossAt < WARNING_INTERVAL_MS) return;
     this.warnedOfLossAt = performance.now();
-    this.host.logWarning?.(`${cause}. Counts that no running process remembers have started again.`);
+    this.host.logWarning?.(
+      coded(
+        'RL_REDIS_DATA_LOST',
+        `${cause}. Counts that no running process remembers have been reset. Check Redis for restarts, ` +
+          'failovers and evictions.',
+      ),
+    );
   }
 
   /** Redis Enterprise keeps INFO from scripts only. This is tried once, since some proxies hang up on it. */
@@ -70,10 +78,16 @@ export class ServerWatch {
     this.hasWarned = true;
     this.host.logWarning?.(
       policy === undefined
-        ? `The maxmemory-policy of Redis could not be read with INFO. Unless it is 'noeviction', ${ON_EVICTION} ` +
-            'Check the policy, or allow INFO so that the limiter can.'
-        : `Redis has the maxmemory-policy '${policy}', so ${ON_EVICTION} ` +
-            "Set the policy to 'noeviction', or give the limiter a Redis of its own.",
+        ? coded(
+            'RL_REDIS_EVICTION',
+            `The maxmemory-policy of Redis could not be read with INFO. Unless it is 'noeviction', ${ON_EVICTION} ` +
+              'Check the policy, or allow INFO so that the limiter can.',
+          )
+        : coded(
+            'RL_REDIS_EVICTION',
+            `Redis has the maxmemory-policy '${policy}', so ${ON_EVICTION} ` +
+              "Set the policy to 'noeviction', or give the limiter a Redis of its own.",
+          ),
     );
   }
 }

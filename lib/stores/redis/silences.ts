@@ -1,5 +1,6 @@
 import type { Redis } from 'ioredis';
 import { awaitsReply, socketOf } from '../../adapters/ioredis/internals.js';
+import { InternalError } from '../../core/codes.js';
 
 /**
  * A frozen server or a dead route leaves a socket open and silent for ever. Time is counted in ticks,
@@ -23,7 +24,7 @@ export class Silences {
         this.sockets.set(stream, { bytesRead: stream.bytesRead, ticks: 0 });
       } else {
         isAnySilent = true;
-        if (++silence.ticks >= this.maxTicks) stream.destroy(new Error('no answer'));
+        if (++silence.ticks >= this.maxTicks) stream.destroy(new InternalError('no answer'));
       }
     }
     return isAnySilent;

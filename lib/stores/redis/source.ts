@@ -1,5 +1,5 @@
 import type { RedisOptions } from 'ioredis';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError, RateLimitConfigError } from '../../core/validation.js';
 
 /** An ioredis 5 or 6 `Redis` or `Cluster`. Only the shape is named, so that the app's own version fits. */
 export interface RedisClient {
@@ -25,7 +25,8 @@ const MISPLACED: Record<string, string> = {
 
 /** No message shows the value, which may hold a password. */
 const refuse = (given: string): RateLimitConfigError =>
-  new RateLimitConfigError(
+  configError(
+    'RL_INVALID_OPTION',
     'redisStore() needs a redis://, rediss://, valkey:// or valkeys:// URL, with any special characters of its password ' +
       `percent-encoded, or ioredis options, or an ioredis client; it was given ${given}`,
   );
@@ -50,5 +51,5 @@ export function readSource(source: RedisSource): RedisSource {
   if (typeof source !== 'string') throw refuse(`${source === null ? 'null' : typeof source}.`);
   const url = source.trim().replace(/^\w+/, (scheme) => scheme.toLowerCase().replace('valkey', 'redis'));
   if (/^rediss?:\/\/./.test(url) && URL.canParse(url)) return url;
-  throw refuse(url === '' ? 'an empty string.' : 'another text.');
+  throw refuse(url === '' ? 'an empty string.' : 'another kind of string.');
 }

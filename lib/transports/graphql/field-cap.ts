@@ -8,6 +8,7 @@ const MAX_FRAGMENT_DEPTH = 100;
 
 function errorOf(message: string): Error {
   const extensions = { code: 'GRAPHQL_VALIDATION_FAILED' };
+  // eslint-disable-next-line no-restricted-syntax -- It is a response to the client.
   return Object.assign(new Error(message), {
     stack: message,
     extensions,

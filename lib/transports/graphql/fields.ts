@@ -1,3 +1,4 @@
+import { coded } from '../../core/codes.js';
 import type { HttpRequest } from '../../core/http.js';
 import type { Call, CallHost } from '../../pipeline/call.js';
 import { statusOf } from '../../pipeline/error-status.js';
@@ -54,8 +55,12 @@ export class GraphqlFields {
 
   private nobody(): HttpRequest {
     this.calls.limiter.notices.error(
-      'A resolver ran with no request in its context, and all such calls share one budget. Put the request ' +
-        "in the context as `req`, or exempt these calls with skip: (request) => request.url === ''.",
+      coded(
+        'RL_NO_GRAPHQL_REQUEST',
+        'A resolver ran with no request in its context, so all such calls share one rate limit. Put the ' +
+          'request in the context as `req`, or exempt these calls with skip: (request) => request.url === ' +
+          "''.",
+      ),
     );
     return NOBODY;
   }

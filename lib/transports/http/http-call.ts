@@ -1,5 +1,6 @@
 import type { Contract, HeaderValues } from '../../contracts/contract.js';
 import type { RefusalResponse } from '../../contracts/respond.js';
+import { coded } from '../../core/codes.js';
 import { hasBody, rawOf, type HttpRequest, type HttpResponse } from '../../core/http.js';
 import { atOnce } from '../../core/maybe-promise.js';
 import type { Decision } from '../../limiter/decision.js';
@@ -83,7 +84,10 @@ export class HttpCall extends Call {
       if (this.hasOrigin) this.exposeHeaders();
     } catch (error) {
       this.host.limiter.notices.failure(
-        "The contract's headers() failed, so responses go without them",
+        coded(
+          'RL_CALLBACK_FAILED',
+          "The contract's headers() failed, so responses have no rate-limit headers",
+        ),
         error,
       );
     }

@@ -14,7 +14,9 @@ export const logger = {
 /** Each of the apps has logged one line for the failure and one for the recovery, and nothing else. */
 export function expectOneOutageLogged(apps, cause = /./) {
   expect(logs.toSorted()).toEqual([
-    ...apps.map(() => expect.stringMatching(/^error: The rate-limit store is failing \(.+\)/)),
+    ...apps.map(() =>
+      expect.stringMatching(/^error: RL_STORE_UNAVAILABLE: The rate-limit store is failing \(.+\)/),
+    ),
     ...apps.map(() => expect.stringMatching(/^log: The rate-limit store is back after \d+ ms/)),
   ]);
   for (const line of logs) if (line.startsWith('error')) expect(line).toMatch(cause);

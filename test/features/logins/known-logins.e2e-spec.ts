@@ -391,7 +391,7 @@ test('the routes of a login handler that a pattern leaves open are named at the 
   const logsOf = async (route) => (await start({ route }, { controllers, setup })).logs;
   expect(await logsOf('POST /v1/auth/login')).toEqual([
     expect.stringMatching(
-      /^warn: loginPolicies 'login' covers POST \/v1\/auth\/login, but not POST \/v2\/auth\/login/,
+      /^warn: RL_ROUTE_NOT_LIMITED: loginPolicies 'login' covers POST \/v1\/auth\/login, but not POST \/v2\/auth\/login/,
     ),
   ]);
   expect(await logsOf('POST /*/auth/login')).toEqual([]);

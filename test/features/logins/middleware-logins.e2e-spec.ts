@@ -19,7 +19,9 @@ const stranger = (n) => `198.51.100.${n + 1}`;
 const checked = (list) => list.filter((status) => status === 401).length;
 const atOnce = (count, call) =>
   Promise.all(Array.from({ length: count }, async (_, n) => (await call(n)).status));
-const NOT_EXACT = expect.stringMatching(/^warn: loginPolicies 'login' cannot tell a login.*the whole path/);
+const NOT_EXACT = expect.stringMatching(
+  /^warn: RL_LOGIN_ROUTE_AMBIGUOUS: loginPolicies 'login' .*the full path/,
+);
 const RIGHT = 'her own password';
 
 const portOf = (app) => app.getHttpServer().address().port;
@@ -228,7 +230,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     test('the start names an exact route that a wildcard hides, and accepts one ahead of it', async () => {
       const routes = [route, 'POST /api/auth/sign-in/*'];
       expect((await begin({ route: routes }, routes)).logs).toEqual([]);
-      expect((await begin({}, routes.toReversed())).logs).toEqual([expect.stringMatching(/Put it ahead/)]);
+      expect((await begin({}, routes.toReversed())).logs).toEqual([expect.stringMatching(/List it before/)]);
     });
   });
 

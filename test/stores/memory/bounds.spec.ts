@@ -236,7 +236,7 @@ describe('on the heap and off it', () => {
     ['long logs', { subjects: 4000, hits: 400, windowMs: MONTH_MS }],
     ['short logs', { subjects: 30_000, hits: 3, windowMs: MONTH_MS }],
     ...['quota', 'bucket'].map((meter) => [
-      `the meter '${meter}'`,
+      `the algorithm '${meter}'`,
       { subjects: 60_000, hits: 2, windowMs: MONTH_MS, meter },
     ]),
     ['bans', { subjects: 60_000, hits: 1, limit: 0, ban: { afterRefusals: 1, forMs: MONTH_MS } }],

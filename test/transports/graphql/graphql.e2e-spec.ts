@@ -454,7 +454,7 @@ test('a resolver that the app runs with no request is limited all the same, and 
   const { resolve } = app.get(GraphQLSchemaHost).schema.getMutationType().getFields().login;
   const results = await repeat(3, () => resolve(undefined, {}, {}, {}));
   expect(results.map(String)).toEqual(['token', 'token', 'Error: Too Many Requests']);
-  expect(logs).toEqual([expect.stringMatching(/^error: A resolver ran with no request/)]);
+  expect(logs).toEqual([expect.stringMatching(/^error: RL_NO_GRAPHQL_REQUEST: /)]);
 });
 
 test('in an app with no HTTP server, resolvers are limited at both stages and free their slots', async () => {

@@ -308,9 +308,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       expect(await statuses(3, () => get('/a', from(1)))).toEqual([200, 200, 429]);
       await repeat(3, () => post('/a', MALFORMED));
       expect(budgetOf(await get('/a', from(2)))).toBe('1/2');
-      expect(logs).toEqual([
-        expect.stringMatching(/^warn: Middleware sets the caller's address.*gate: 'manual'/),
-      ]);
+      expect(logs).toEqual([expect.stringMatching(/^warn: RL_IP_SET_BY_MIDDLEWARE: .*gate: 'manual'/)]);
     });
 
     test.each([
