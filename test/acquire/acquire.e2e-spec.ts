@@ -123,7 +123,8 @@ describe.each(STORES)('acquire in %s', (_, storeOf) => {
     void job(2, 'tokens');
     expect(await job(3, 'tokens', { cost: 4000 })).toMatchObject({
       reason: 'never-fits',
-      message: "acquire(): a cost of 4000 can never fit policy 'tokens', which holds 1000.",
+      message:
+        "RL_COST_EXCEEDS_LIMIT: acquire(): a cost of 4000 can never fit policy 'tokens', which allows at most 1000. Split the job, or raise the limit.",
     });
     await limiter.setOverride('tokens', 'acme', { limit: 9000 });
     expect(await job(4, 'tokens', { cost: 4000 })).toMatchObject({ limit: 9000, remaining: 3999 });

@@ -268,7 +268,8 @@ describe('giving up', () => {
     expect(error).toBeInstanceOf(RetryGaveUpError);
     expect(error).toMatchObject({
       name: 'RetryGaveUpError',
-      message: `Gave up on POST ${url}/a after 3 attempts: no attempts are left. The quota is spent (429).`,
+      code: 'RL_RETRY_GAVE_UP',
+      message: `RL_RETRY_GAVE_UP: Gave up on POST ${url}/a after 3 attempts: no attempts are left. The quota is spent (429).`,
       reason: 'max-attempts',
       attempts: 3,
       kind: 'quota',

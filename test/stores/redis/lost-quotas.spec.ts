@@ -80,7 +80,7 @@ describe.each(Object.keys(LOSSES))('after %s', (name) => {
       expect(outcomes).toMatchObject([{ receipt: undefined }, { verdict: 'refused', remaining: 0 }]);
       expect((await a.peek(window)).remaining).toBe(5);
       expect(a.risks().at(-1)).toContain("lost a count of policy 'p'");
-      expect(a.logs).toEqual([expect.stringContaining('put back')]);
+      expect(a.logs).toEqual([expect.stringContaining('restored')]);
     },
   );
 
