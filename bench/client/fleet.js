@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { setTimeout } from 'node:timers/promises';
-import { fixed, table } from '../support/figures.js';
+import { fixed, grid } from '../support/figures.js';
 import { startRedis, startWorker } from '../support/processes.js';
 
 const WINDOW_MS = 2000;
@@ -55,10 +55,10 @@ async function prepare({ contender, workers, redis }, { limit, costs }) {
     assert(arrivals.length > 0, `${contender} made no call`);
     const steady = arrivals.filter(({ at, isAdmitted }) => isAdmitted && at >= startMs + WINDOW_MS);
     return {
-      refused: `${arrivals.filter(({ isAdmitted }) => !isAdmitted).length} of ${arrivals.length}`,
-      used: `${fixed((100 * unitsOf(steady)) / (limit * (RUN_MS / WINDOW_MS - 1)))}%`,
+      refused: fixed((100 * arrivals.filter(({ isAdmitted }) => !isAdmitted).length) / arrivals.length),
+      used: fixed((100 * unitsOf(steady)) / (limit * (RUN_MS / WINDOW_MS - 1))),
       commandsPerJob: redis ? fixed(commands / arrivals.length) : '',
-      longestWait: firstWorker.jobs === 0 ? 'It never ran' : `${fixed(firstWorker.longestMs / 1000, 1)} s`,
+      longestWait: firstWorker.jobs === 0 ? 'never' : fixed(firstWorker.longestMs / 1000, 1),
     };
   };
 }
@@ -90,15 +90,19 @@ export async function fleet() {
     for (const worker of workers) await worker.stop();
     await redis?.stop();
   }
-  const rows = entries.map(({ store, contender }, at) => ({
-    Store: store,
-    Limiter: contender,
-    'Calls refused': calls[at].refused,
-    'Budget used': calls[at].used,
-    'Redis commands per job': calls[at].commandsPerJob,
-    'With a large job: refused': tokens[at].refused,
-    'Tokens used': tokens[at].used,
-    'Its longest wait': tokens[at].longestWait,
-  }));
-  return { text: table(rows) };
+  const figures = {
+    'Calls: refused, %': calls.map(({ refused }) => refused),
+    'Calls: limit used, %': calls.map(({ used }) => used),
+    'Calls: Redis commands each': calls.map(({ commandsPerJob }) => commandsPerJob),
+    'Tokens: refused, %': tokens.map(({ refused }) => refused),
+    'Tokens: limit used, %': tokens.map(({ used }) => used),
+    "Tokens: large job's longest wait, s": tokens.map(({ longestWait }) => longestWait),
+  };
+  const cells = Object.entries(figures).flatMap(([row, values]) =>
+    CONTENDERS.map((column) => {
+      const [inMemory, onRedis] = values.filter((_, at) => entries[at].contender === column);
+      return { row, column, text: inMemory === '' ? onRedis : `${onRedis} (${inMemory})` };
+    }),
+  );
+  return { text: grid('Redis (memory)', cells) };
 }

@@ -1,4 +1,4 @@
-import { table } from '../support/figures.js';
+import { fixed, table } from '../support/figures.js';
 import { compareJobs } from './job.js';
 import { compareOutages, OUTAGE } from './outage.js';
 import { plotArrivals } from './plot.js';
@@ -7,14 +7,17 @@ const seconds = (ms) => `${(ms / 1000).toFixed(1)} s`;
 
 export async function job() {
   const jobs = await compareJobs();
-  const rows = jobs.map((job) => ({
-    Contract: job.server,
-    Client: job.client,
-    Completed: `${job.completed} of ${job.calls}`,
-    'Requests refused': `${job.refused} (${(100 * job.refusedShare).toFixed(1)}%)`,
-    Time: seconds(job.elapsedMs),
-    'Time ÷ five windows': job.ratio.toFixed(2),
-  }));
+  const rows = [...new Set(jobs.map(({ client }) => client))].map((client) => {
+    const own = jobs.filter((it) => it.client === client);
+    const total = (figure) => own.reduce((sum, it) => sum + it[figure], 0);
+    const times = own.map(({ elapsedMs }) => elapsedMs / 1000);
+    return {
+      Client: client,
+      'Calls failed': fixed(total('calls') - total('completed')),
+      '429s received': fixed(total('refused')),
+      'Seconds per job': `${fixed(Math.min(...times), 1)}–${fixed(Math.max(...times), 1)}`,
+    };
+  });
   return { text: table(rows) };
 }
 
@@ -22,10 +25,8 @@ export async function outage() {
   const outages = await compareOutages();
   const rows = outages.map((outage) => ({
     Scenario: outage.name,
-    'Peak arrivals per second': outage.peak,
-    Requests: outage.requests,
-    'Given up on and resent': outage.resent,
-    'Delivered exactly once': outage.delivered,
+    'Peak per second': outage.peak,
+    Requests: fixed(outage.requests),
     'All delivered after': seconds(outage.drainMs),
   }));
   const title = `Arrivals per second: ${OUTAGE.senders} senders return to a webhook receiver`;

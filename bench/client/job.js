@@ -8,7 +8,7 @@ import { setTimeout } from 'node:timers/promises';
 import { startServer } from './server.js';
 
 export const JOB = { limit: 120, windowMs: 4000, windows: 5, concurrency: 50, handlerMs: 10, attempts: 5 };
-export const OURS = 'this client';
+export const OURS = 'This package';
 
 const headers = { authorization: 'Bearer benchmark' };
 const policy = (by, limit = JOB.limit) => ({ by, limit, windowMs: JOB.windowMs });
@@ -100,26 +100,15 @@ async function measure({ name, idOf = String, concurrency = JOB.concurrency, ...
     'The server did not keep its limit',
   );
 
-  const refusedShare = refused / statuses.length;
-  const ratio = elapsedMs / (JOB.windows * JOB.windowMs);
-  return {
-    server: name,
-    client: clientName,
-    calls,
-    completed,
-    refused,
-    refusedShare,
-    elapsedMs,
-    ratio,
-  };
+  console.error(`${name}, ${clientName}: ${completed} done, ${refused} refused, ${Math.round(elapsedMs)} ms`);
+  return { client: clientName, calls, completed, refused, elapsedMs };
 }
 
-/** The three clients run side by side, each against a server of its own: they spend their time waiting. */
+/** Six jobs run side by side, each against a server of its own: they spend their time waiting. */
 export async function compareJobs() {
   const results = [];
-  for (const server of SERVERS) {
-    console.error(`Job: ${server.name}`);
-    results.push(...(await Promise.all(Object.keys(CLIENTS).map((client) => measure(server, client)))));
-  }
+  const onServer = (server) => Object.keys(CLIENTS).map((client) => measure(server, client));
+  for (let first = 0; first < SERVERS.length; first += 2)
+    results.push(...(await Promise.all(SERVERS.slice(first, first + 2).flatMap(onServer))));
   return results;
 }

@@ -9,8 +9,8 @@ const MAX_ROUNDS = 10;
 
 const SCENARIOS = [
   { name: 'No jitter', clientJitter: false, serverJitter: false },
-  { name: 'Jitter in the client', clientJitter: true, serverJitter: false },
-  { name: 'Jitter in the client and the server', clientJitter: true, serverJitter: true },
+  { name: 'Client jitter', clientJitter: true, serverJitter: false },
+  { name: 'Client and server jitter', clientJitter: true, serverJitter: true },
 ];
 
 /** The limiter always jitters the wait of a 503. This makes it send `seconds`, as a server without jitter would. */
@@ -28,7 +28,7 @@ async function deliver(client, url, id) {
     try {
       const response = await client(url, { method: 'POST', headers: { 'idempotency-key': id }, body: id });
       assert.deepEqual(await response.json(), { id });
-      return gaveUp;
+      return;
     } catch (error) {
       if (!(error instanceof RetryGaveUpError)) throw error;
       assert.equal(error.idempotencyKey, id);
@@ -66,7 +66,7 @@ async function measure({ name, clientJitter, serverJitter }) {
 
   const ids = Array.from({ length: OUTAGE.senders }, (_, index) => `event-${index}`);
   const client = () => createRateLimitedFetch({ random: clientJitter ? Math.random : () => 0 });
-  const giveUps = await Promise.all(ids.map((id) => deliver(client(), `${server.url}/webhooks`, id)));
+  await Promise.all(ids.map((id) => deliver(client(), `${server.url}/webhooks`, id)));
   const elapsedMs = performance.now() - start;
   await recovery;
   await server.close();
@@ -79,8 +79,6 @@ async function measure({ name, clientJitter, serverJitter }) {
     perSecond,
     peak: Math.max(...perSecond.slice(OUTAGE.outageMs / 1000)),
     requests: arrivals.length,
-    resent: giveUps.filter((count) => count > 0).length,
-    delivered: received.length,
     drainMs: elapsedMs - OUTAGE.outageMs,
   };
 }

@@ -1,11 +1,11 @@
 // The same work on one Redis and on a Cluster of three, all on this machine.
 import { requestOf } from '../http/load.js';
-import { alternate, column, fixed, median, ratios, spread, table } from '../support/figures.js';
+import { alternate, column, fixed, median, ratios, table } from '../support/figures.js';
 import { OURS } from '../support/limiters.js';
 import { startCluster, startWorker } from '../support/processes.js';
 import { wrkLoad } from '../support/wrk.js';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 5);
+const ROUNDS = Number(process.env.ROUNDS ?? 3);
 const SETTINGS = { contender: OURS, callers: 10_000, limit: 240, windowMs: 3_600_000 };
 
 /** Each starts its work in a worker, and returns the function that runs one round of it. */
@@ -31,9 +31,9 @@ const decisions = (count, inFlight) => ({
 });
 
 const WORK = {
-  'Requests to Fastify, 64 connections': requests('Fastify'),
-  '`consume`, 64 in flight': decisions(40_000, 64),
-  '`consume`, one at a time': decisions(10_000, 1),
+  'HTTP requests': requests('Fastify'),
+  '`consume`, 64 concurrent': decisions(40_000, 64),
+  '`consume`, sequential': decisions(10_000, 1),
 };
 
 export async function cluster(redis) {
@@ -53,13 +53,12 @@ export async function cluster(redis) {
     for (const { worker } of entries) await worker.stop();
     await entries[1].server.stop();
 
-    const [one, three] = entries.map((entry) => column(entry, 'rate'));
+    const relative = (figure) =>
+      fixed(median(ratios(column(entries[1], figure), column(entries[0], figure))), 2);
     rows.push({
-      Work: name,
-      'One Redis, per second': spread(one),
-      'Cluster, per second': spread(three),
-      Share: fixed(median(ratios(three, one)), 2),
-      'Redis CPU for each, µs': entries.map((it) => fixed(median(column(it, 'redisUs')), 1)).join(' → '),
+      'Relative to one Redis': name,
+      Throughput: relative('rate'),
+      'Redis CPU': relative('redisUs'),
     });
   }
   return { text: table(rows) };

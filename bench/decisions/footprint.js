@@ -1,15 +1,10 @@
-import { fixed, spread, table } from '../support/figures.js';
-import { EXPRESS, FLEXIBLE, OURS, THROTTLER } from '../support/limiters.js';
+import { fixed, grid } from '../support/figures.js';
+import { EXPRESS, FLEXIBLE, headingOf, OURS, THROTTLER } from '../support/limiters.js';
 import { startWorker } from '../support/processes.js';
 
 const CONTENDERS = [
-  [OURS, 'memory', 'sliding log'],
-  [THROTTLER, 'memory', 'sliding log, then a block'],
-  [FLEXIBLE, 'memory', 'fixed window'],
-  [EXPRESS, 'memory', 'fixed window'],
-  [OURS, 'Redis', 'sliding log'],
-  [THROTTLER, 'Redis', 'fixed window, then a block'],
-  [FLEXIBLE, 'Redis', 'fixed window'],
+  ...[OURS, THROTTLER, FLEXIBLE, EXPRESS].map((contender) => [contender, 'Memory']),
+  ...[OURS, THROTTLER, FLEXIBLE].map((contender) => [contender, 'Redis']),
 ];
 
 async function once(redis, store, settings, name, input) {
@@ -24,67 +19,56 @@ async function bytesPerBucket(redis, contender, store, { count, hits, limit }) {
   const before = await redis.usedBytes();
   const settings = { contender, limit, windowMs: 600_000, maxKeys: count };
   const heap = await once(redis, store, settings, 'fill', { count, hits, gapMs: Math.floor(599_000 / hits) });
-  if (store === 'memory') return fixed(heap / count);
-  const some = (await redis.admin.scan(0, 'COUNT', 200))[1].filter((key) => !/@probe|#/.test(key));
-  const usageOf = (key) => redis.admin.memory('USAGE', key);
-  const sizes = await Promise.all(some.map(usageOf));
-  const largest = some[sizes.indexOf(Math.max(...sizes))];
-  const pages = await Promise.all((await redis.admin.keys(`${largest}#*`)).map(usageOf));
-  const bytes = pages.reduce((sum, size) => sum + size, Math.max(...sizes));
-  return `${fixed(bytes)} (${fixed(((await redis.usedBytes()) - before) / count)})`;
+  return fixed((store === 'Memory' ? heap : (await redis.usedBytes()) - before) / count);
 }
 
-/** Each takes a memory store with the default caps past one of them. */
-const FILLINGS = {
-  '1,000,000 with 1 hit each': { count: 1_000_000, hits: 1 },
-  '250,000 with 80 hits each': { count: 250_000, hits: 80 },
-};
-
-export async function atTheCap() {
-  const rows = [];
-  for (const [name, filling] of Object.entries(FILLINGS)) {
+/** Takes a memory store with the default caps past that on keys, and another past that in bytes. */
+async function atTheCap() {
+  const results = [];
+  for (const filling of [
+    { count: 1_000_000, hits: 1 },
+    { count: 250_000, hits: 80 },
+  ]) {
     const worker = startWorker(new URL('cap-worker.js', import.meta.url));
-    const { keptBytes, residentBytes } = await worker.call('overfill', filling).finally(worker.stop);
-    rows.push({
-      'Addresses sent to a default memory store': name,
-      'Kept, MB': fixed(keptBytes / 1e6),
-      'Growth of the resident size at its peak, MB': fixed(residentBytes / 1e6),
-    });
+    results.push(await worker.call('overfill', filling).finally(worker.stop));
   }
-  return table(rows);
+  const most = (figure) => `${fixed(Math.max(...results.map((it) => it[figure])) / 1e6)} MB`;
+  return `A full default memory store keeps up to ${most('keptBytes')}, and adds up to ${most('residentBytes')} to the resident size.`;
 }
 
-export async function bytes(redis) {
-  const rows = [];
-  for (const [contender, store] of CONTENDERS) {
-    const measure = (count, hits, limit) => bytesPerBucket(redis, contender, store, { count, hits, limit });
-    rows.push({
-      Limiter: contender,
-      Store: store,
-      '1 hit': await measure(store === 'memory' ? 1_000_000 : 200_000, 1, 120),
-      '120 hits': await measure(2000, 120, 120),
-      // The heap also grows by the code that V8 compiles, which must not weigh on a few buckets.
-      '1,000 slots': contender === OURS ? await measure(store === 'memory' ? 5000 : 300, 2000, 100_000) : '',
-    });
-  }
-
+async function sweepPause(redis) {
   const million = { contender: OURS, count: 1_000_000, maxKeys: 1_000_000, limit: 120, windowMs: 60_000 };
   const pauses = [];
-  for (let run = 0; run < 3; run++) {
-    const { longestMs, keptShare } = await once(redis, 'memory', million, 'sweep', million);
+  for (let run = 0; run < 2; run++) {
+    const { longestMs, keptShare } = await once(redis, 'Memory', million, 'sweep', million);
     if (keptShare > 0.05) throw new Error(`The sweep left ${keptShare} of the heap.`);
     pauses.push(longestMs);
   }
-  const pause = `While a million idle keys are freed, the longest pause is ${spread(pauses, 1)} ms.`;
-  return { text: `${table(rows)}\n\n${pause}\n\n${await atTheCap()}` };
+  return `Freeing a million idle keys pauses the event loop for up to ${fixed(Math.max(...pauses))} ms.`;
+}
+
+export async function bytes(redis) {
+  const cells = [];
+  for (const [contender, store] of CONTENDERS) {
+    const measure = async (name, filling) => {
+      const text = await bytesPerBucket(redis, contender, store, filling);
+      cells.push({ row: `${store}, ${name}`, column: headingOf(contender), text });
+    };
+    await measure('1 hit', { count: store === 'Memory' ? 1_000_000 : 200_000, hits: 1, limit: 120 });
+    await measure('120 hits', { count: 2000, hits: 120, limit: 120 });
+    // The heap also grows by the code that V8 compiles, which must not weigh on a few buckets.
+    if (contender === OURS)
+      await measure('2,000 hits', { count: store === 'Memory' ? 5000 : 300, hits: 2000, limit: 100_000 });
+  }
+  return { text: `${grid('Bytes', cells)}\n\n${await atTheCap()}\n${await sweepPause(redis)}` };
 }
 
 export async function edge(redis) {
-  const rows = [];
-  for (const [contender, store, algorithm] of CONTENDERS) {
+  const cells = [];
+  for (const [contender, store] of CONTENDERS) {
     const settings = { contender, limit: 100, windowMs: 2000 };
     const admitted = await once(redis, store, settings, 'edge', settings);
-    rows.push({ Limiter: contender, Store: store, Algorithm: algorithm, 'Admitted within 300 ms': admitted });
+    cells.push({ row: store, column: headingOf(contender), text: admitted });
   }
-  return { text: table(rows) };
+  return { text: grid('Admitted', cells) };
 }

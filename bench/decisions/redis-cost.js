@@ -1,10 +1,11 @@
 // What an operation costs Redis on logs of different lengths, by the server's own account of its time.
 import { redisStore } from 'nestjs-scoped-rate-limit';
-import { alternate, column, fixed, median, ratios, table } from '../support/figures.js';
+import { alternate, column, fixed, grid, median } from '../support/figures.js';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 9);
+const ROUNDS = Number(process.env.ROUNDS ?? 5);
 const OPERATIONS = 1600;
 const GAP_MS = 3000;
+const LENGTHS = [100, 1000];
 
 /** One subject's log, which stays at `length` entries: as the clock moves on, one leaves for each that comes. */
 async function openLog(redis, length) {
@@ -14,7 +15,7 @@ async function openLog(redis, length) {
   const budget = {
     id: `${length}`,
     name: 'cost',
-    windowMs: Math.max(1, length) * GAP_MS,
+    windowMs: length * GAP_MS,
     stage: 'after-auth',
   };
   const hit = { budget, subject: 'caller', partition: '', limit: 1e6, cost: 1, shadow: false };
@@ -41,17 +42,17 @@ const correction = (share) => (log, count) =>
   });
 
 const OPERATIONS_BY_NAME = {
-  async 'A hit'(log, count) {
+  async Hit(log, count) {
     log.clock.heldMs += GAP_MS;
     await atOnce(count, log.take);
   },
-  async 'A hit and its refund'(log, count) {
+  async 'Hit and refund'(log, count) {
     log.clock.heldMs = log.startMs ??= log.clock.heldMs + 1;
     const receipts = await atOnce(count, log.take);
     await Promise.all(receipts.map((receipt) => log.store.refund(log.hit, receipt)));
   },
-  'A correction, 3 entries back': (log, count) => correction(3 / log.receipts.length)(log, count),
-  'A correction, half way back': correction(0.5),
+  'Correction, recent': (log, count) => correction(3 / log.receipts.length)(log, count),
+  'Correction, old': correction(0.5),
 };
 
 async function scriptMicros(redis) {
@@ -61,30 +62,22 @@ async function scriptMicros(redis) {
 }
 
 export async function cost(redis) {
-  const rows = [];
+  const cells = [];
   for (const [name, operate] of Object.entries(OPERATIONS_BY_NAME)) {
+    const micros = LENGTHS.map(() => []);
     for (const count of [1, 16]) {
       await redis.admin.flushall();
-      const lengths = name.includes('refund') ? [100, 1000, 0] : [100, 1000];
-      const logs = await Promise.all(lengths.map((length) => openLog(redis, length)));
+      const logs = await Promise.all(LENGTHS.map((length) => openLog(redis, length)));
       await alternate(logs, ROUNDS, async (log) => {
         const before = await scriptMicros(redis);
         for (let done = 0; done < OPERATIONS; done += count) await operate(log, count);
         return { micros: ((await scriptMicros(redis)) - before) / OPERATIONS };
       });
       for (const { store } of logs) await store.close();
-
-      const [short, long, empty] = logs.map((log) => column(log, 'micros'));
-      const show = (micros) => (micros ? fixed(median(micros), 1) : '');
-      rows.push({
-        Operation: name,
-        'At once': count,
-        'Empty, µs': show(empty),
-        '100 entries, µs': show(short),
-        '1,000 entries, µs': show(long),
-        '1,000 over 100': fixed(median(ratios(long, short)), 2),
-      });
+      logs.forEach((log, at) => micros[at].push(fixed(median(column(log, 'micros')), 1)));
     }
+    for (const [at, [alone, batched]] of micros.entries())
+      cells.push({ row: name, column: `${fixed(LENGTHS[at])} entries`, text: `${alone} (${batched})` });
   }
-  return { text: table(rows) };
+  return { text: grid('Redis time, µs (batched)', cells) };
 }

@@ -1,8 +1,8 @@
-import { alternate, column, fixed, median, ratios, spread, table } from '../support/figures.js';
-import { FLEXIBLE, OURS, THROTTLER } from '../support/limiters.js';
+import { alternate, column, fixed, grid, median, ratios } from '../support/figures.js';
+import { FLEXIBLE, headingOf, OURS, THROTTLER } from '../support/limiters.js';
 import { startWorker } from '../support/processes.js';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 7);
+const ROUNDS = Number(process.env.ROUNDS ?? 5);
 const CALLERS = 10_000;
 const BUCKETS = 2 * CALLERS;
 const WORKER = new URL('worker.js', import.meta.url);
@@ -30,7 +30,6 @@ async function race(entries, redis, round) {
 
 const ratesOf = (entry) => column(entry, 'rate');
 const ratioOf = (rates, others) => fixed(median(ratios(rates, others)), 2);
-const micros = (rates) => fixed(1e6 / median(rates), 2);
 
 export async function consume(redis) {
   const terms = { limit: 120, windowMs: 3_600_000 };
@@ -38,42 +37,30 @@ export async function consume(redis) {
     ...{ contender, store, filled },
     settings: { callers: CALLERS, ...terms },
   });
-  const onRedis = () => [
-    entry(OURS, 'Redis'),
-    entry(OURS, 'Redis', 95),
-    entry(FLEXIBLE, 'Redis'),
-    entry(THROTTLER, 'Redis'),
-  ];
+  const onRedis = () => [OURS, THROTTLER, FLEXIBLE].map((contender) => entry(contender, 'Redis'));
   const runs = [
+    ['Redis, 64 concurrent', { count: 2 * BUCKETS, inFlight: 64 }, [...onRedis(), entry(OURS, 'Redis', 95)]],
+    ['Redis, sequential', { count: BUCKETS / 2, inFlight: 1 }, onRedis()],
     // Each round takes new buckets from empty to full.
-    [{ count: 120 * BUCKETS, inFlight: 1, afresh: true }, [entry(OURS, 'memory'), entry(FLEXIBLE, 'memory')]],
-    [{ count: 2 * BUCKETS, inFlight: 64, sampled: true }, onRedis()],
-    [{ count: BUCKETS / 2, inFlight: 1, sampled: true }, onRedis()],
+    [
+      'Memory',
+      { count: 120 * BUCKETS, inFlight: 1, afresh: true },
+      [entry(OURS, 'memory'), entry(FLEXIBLE, 'memory')],
+    ],
   ];
 
-  const rows = [];
-  for (const [round, entries] of runs) {
-    await race(entries, redis, round);
-    const peers = entries.filter(({ contender }) => contender !== OURS);
-    const fastest = peers.reduce((best, peer) =>
-      median(ratesOf(peer)) > median(ratesOf(best)) ? peer : best,
-    );
-    for (const it of entries) {
-      const store = `${it.store}${it.filled ? ', nearly full' : ''}`;
-      const onlyRedis = (name, digits) =>
-        it.store === 'Redis' ? fixed(median(column(it, name)), digits) : '';
-      rows.push({
-        Limiter: it.contender,
-        Store: store,
-        'In flight': round.inFlight,
-        'Decisions per second': spread(ratesOf(it)),
-        'Times the faster peer': peers.includes(it) ? '' : ratioOf(ratesOf(it), ratesOf(fastest)),
-        'p99, ms': onlyRedis('p99Ms', 2),
-        'Redis CPU per decision, µs': onlyRedis('redisUs', 1),
+  const cells = [];
+  for (const [name, round, entries] of runs) {
+    for (const it of await race(entries, redis, round)) {
+      const redisCpu = it.store === 'Redis' ? ` (${fixed(median(column(it, 'redisUs')), 1)})` : '';
+      cells.push({
+        row: it.filled ? 'The same, buckets nearly full' : name,
+        column: headingOf(it.contender),
+        text: fixed(median(ratesOf(it))) + redisCpu,
       });
     }
   }
-  return { text: table(rows) };
+  return { text: grid('Per second (Redis CPU, µs)', cells) };
 }
 
 /** No bucket gets this many hits in a run, so each admits all of them. */
@@ -82,34 +69,25 @@ const METERS = {
   'Sliding log': { limit: ROOM, windowMs: 3_600_000 },
   'Calendar quota': { limit: ROOM, period: 'month' },
   'Token bucket': { limit: ROOM, windowMs: 3_600_000, burst: ROOM },
-  'Concurrency, taken and freed': { limit: ROOM, concurrent: true },
+  'Concurrency limit': { limit: ROOM, concurrent: true },
 };
 
 export async function meters(redis) {
   const runs = [
-    ['memory', { count: 20 * BUCKETS, inFlight: 1 }],
-    ['Redis', { count: 2 * BUCKETS, inFlight: 64 }],
-    ['Redis', { count: BUCKETS / 4, inFlight: 1 }],
+    ['Memory', 'memory', { count: 20 * BUCKETS, inFlight: 1 }],
+    ['Redis, 64 concurrent', 'Redis', { count: 2 * BUCKETS, inFlight: 64 }],
+    ['Redis, sequential', 'Redis', { count: BUCKETS / 4, inFlight: 1 }],
   ];
-  const rows = [];
-  for (const [store, round] of runs) {
+  const cells = [];
+  for (const [column, store, round] of runs) {
     const entries = Object.entries(METERS).map(([name, meter]) => ({
       ...{ name, store, filled: 2 },
       settings: { callers: CALLERS, meter },
     }));
-    const [log] = await race(entries, redis, round);
-    for (const it of entries) {
-      rows.push({
-        Meter: it.name,
-        Store: store,
-        'In flight': round.inFlight,
-        'Per decision, µs': micros(ratesOf(it)),
-        "Times the sliding log's": ratioOf(ratesOf(log), ratesOf(it)),
-        'Redis CPU per decision, µs': store === 'Redis' ? fixed(median(column(it, 'redisUs')), 1) : '',
-      });
-    }
+    const [log, ...others] = await race(entries, redis, round);
+    for (const it of others) cells.push({ row: it.name, column, text: ratioOf(ratesOf(log), ratesOf(it)) });
   }
-  return { text: table(rows) };
+  return { text: grid('Relative time', cells) };
 }
 
 /** It also raises the cap in bytes, whose default is too low for 200,000 buckets of several hits. */
@@ -126,44 +104,26 @@ export async function scaling(redis) {
     script: new URL('routes-worker.js', import.meta.url),
     settings: { routes, callers: CALLERS, stepMs: 6000 },
   });
-  const onStore = (store, round) => [
+  const onStore = (column, store, round) => [
     [
-      `keys, ${store}`,
-      '20,000 → 200,000 buckets',
+      'Buckets, to 200,000',
+      column,
       round,
       steady(store, CALLERS, 120, 5),
       steady(store, 10 * CALLERS, 120, 5),
     ],
-    [
-      `limit, ${store}`,
-      '115 of 120 → 1,150 of 1,200',
-      round,
-      steady(store, 250, 120, 115),
-      steady(store, 250, 1200, 1150),
-    ],
+    ['Limit, to 1,200', column, round, steady(store, 250, 120, 115), steady(store, 250, 1200, 1150)],
   ];
   const comparisons = [
-    ...onStore('memory', { count: 1_000_000, inFlight: 1 }),
-    ...onStore('Redis', { count: 100_000, inFlight: 64 }),
-    [
-      'routes',
-      '50 → 500 routes, the gate and both guards',
-      { count: 300_000 },
-      withRoutes(50),
-      withRoutes(500),
-    ],
+    ...onStore('Memory', 'memory', { count: 600_000, inFlight: 1 }),
+    ...onStore('Redis', 'Redis', { count: 60_000, inFlight: 64 }),
+    ['Routes, to 500', 'Memory', { count: 200_000 }, withRoutes(50), withRoutes(500)],
   ];
 
-  const rows = [];
-  for (const [name, change, round, ...entries] of comparisons) {
+  const cells = [];
+  for (const [row, column, round, ...entries] of comparisons) {
     const [small, large] = (await race(entries, redis, round)).map(ratesOf);
-    rows.push({
-      'Ten times the': name,
-      Change: change,
-      'Before, µs': micros(small),
-      'After, µs': micros(large),
-      'After over before': ratioOf(small, large),
-    });
+    cells.push({ row, column, text: ratioOf(small, large) });
   }
-  return { text: table(rows) };
+  return { text: grid('Relative time', cells) };
 }

@@ -1,6 +1,6 @@
 // One library's counting, without HTTP.
 import assert from 'node:assert/strict';
-import { createHistogram, monitorEventLoopDelay } from 'node:perf_hooks';
+import { monitorEventLoopDelay } from 'node:perf_hooks';
 import { setImmediate, setTimeout } from 'node:timers/promises';
 import { LIMITERS } from '../support/limiters.js';
 import { serveCalls } from '../support/processes.js';
@@ -13,21 +13,18 @@ let stepMs;
 let made = 0;
 
 /** Makes the next `count` decisions, going round every caller's address and token. All of them must pass. */
-async function decide({ count, inFlight, sampled }) {
-  const latencies = createHistogram();
+async function decide({ count, inFlight }) {
   const end = made + count;
   const startedAt = performance.now();
   const lane = async () => {
     while (made < end) {
       const turn = made++ % subjects.length;
       if (turn === 0 && stepMs) limiter.advance(stepMs);
-      const askedAt = sampled && turn % 16 === 0 ? performance.now() : 0;
       assert.ok(limiter.passed(await limiter.consume(turn & 1 ? 'token' : 'ip', subjects[turn])));
-      if (askedAt) latencies.record(Math.ceil((performance.now() - askedAt) * 1e6));
     }
   };
   await Promise.all(Array.from({ length: inFlight }, lane));
-  return { rate: count / ((performance.now() - startedAt) / 1000), p99Ms: latencies.percentile(99) / 1e6 };
+  return { rate: count / ((performance.now() - startedAt) / 1000) };
 }
 
 function heapBytes() {

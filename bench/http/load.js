@@ -1,5 +1,6 @@
 // A contender's server under load from wrk. An entry names its `adapter`, `contender` and `store`, and its traffic.
 import assert from 'node:assert/strict';
+import { setTimeout } from 'node:timers/promises';
 import { startWorker } from '../support/processes.js';
 import { addressOf, drive, tokenOf } from '../support/subjects.js';
 import { send, wrkLoad } from '../support/wrk.js';
@@ -8,11 +9,13 @@ export const STORES = ['memory', 'Redis'];
 /** Two processes of one contender can differ for as long as they live, so each contender gets several. */
 export const PROCESSES = Number(process.env.PROCESSES ?? 3);
 
-/** The limit has room for all rounds, also in the buckets that start nearly full. */
+/** The limit has room for all rounds. */
 export const ADMITTED = { callers: 10_000, limit: 240, status: 200 };
 export const FLOOD = { callers: 1000, limit: 1, status: 429 };
 
 const HOUR_MS = 3_600_000;
+/** A load that is not over by then has stalled. */
+const MAX_SECONDS = 60;
 
 export const requestOf = (n) => ({
   path: '/r0',
@@ -22,13 +25,11 @@ const get = (url, n) => send(url, requestOf(n));
 
 /** Starts the entry's app in a process of its own. The callers of a flood have spent their budgets by then. */
 export async function startServer(entry, redisUrl) {
-  const { adapter, contender, store, callers, filled, limit, status } = entry;
+  const { adapter, contender, store, callers, limit, status } = entry;
   const worker = startWorker(new URL('server.js', import.meta.url));
   const url = await worker.call('start', {
     adapter,
     contender,
-    callers,
-    filled,
     limit,
     redisUrl: store === 'Redis' ? redisUrl : undefined,
     windowMs: HOUR_MS,
@@ -41,29 +42,16 @@ export async function startServer(entry, redisUrl) {
 
 /** Keeps 64 connections busy for `seconds`. Every answer must have the entry's status. */
 export async function load(server, seconds) {
-  const round = await server.run({ seconds });
+  const round = await server.run({ seconds: MAX_SECONDS, until: () => setTimeout(1000 * seconds) });
   server.sent += round.requests;
   return round;
 }
 
 /** Stops the server, whose limiter must have been counting all along. */
-export async function stopServer({
-  worker,
-  url,
-  contender,
-  store,
-  status,
-  callers,
-  limit,
-  filled = 0,
-  sent,
-}) {
+export async function stopServer({ worker, url, contender, store, status, callers, limit, sent }) {
   if (store !== undefined && status === 200) {
     const remaining = (await get(url, callers / 2)).headers.get('x-ratelimit-remaining');
-    assert.ok(
-      Math.abs(limit - filled - sent / callers - remaining) < 4,
-      `${contender} has ${remaining} left`,
-    );
+    assert.ok(Math.abs(limit - sent / callers - remaining) < 4, `${contender} has ${remaining} left`);
   }
   await worker.stop();
 }

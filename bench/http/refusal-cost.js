@@ -1,10 +1,10 @@
 // What one refused request costs the server's process, however large it is.
 import assert from 'node:assert/strict';
 import { connect } from 'node:net';
-import { alternate, column, ratios, spread, table } from '../support/figures.js';
+import { alternate, column, fixed, grid, median } from '../support/figures.js';
 import { startWorker } from '../support/processes.js';
 
-const ROUNDS = 5;
+const ROUNDS = Number(process.env.ROUNDS ?? 5);
 
 /** Sends a whole POST on a connection of its own, and hangs up on the answer's status, as curl does. */
 const post = (port, path, body) =>
@@ -26,23 +26,23 @@ const documentOf = (fields) =>
     JSON.stringify({ query: `{${Array.from({ length: fields }, (_, n) => `a${n}:ping`).join(' ')}}` }),
   );
 
-const upload = { path: '/upload', limit: 1, count: 300, status: 429 };
+const upload = { path: '/upload', limit: 1, count: 150, status: 429 };
 const graphql = { path: '/graphql', count: 40, status: 200, adapter: 'Express' };
 const oversize = { ...graphql, count: 5, limit: 1_000_000, body: documentOf(5000) };
 
-/** The first of each group is what the others are compared with. */
+/** The entries of a group take turns. */
 const GROUPS = [
   ...['Fastify', 'Express', 'Node'].map((adapter) => [
-    { ...upload, adapter, name: 'Refused, empty', body: Buffer.alloc(0) },
-    { ...upload, adapter, name: 'Refused, 10 MB', body: Buffer.alloc(10_000_000, ' ') },
+    { ...upload, adapter, column: adapter, name: 'Empty body', body: Buffer.alloc(0) },
+    { ...upload, adapter, column: adapter, name: '10 MB body', body: Buffer.alloc(10_000_000, ' ') },
   ]),
   [
-    { ...graphql, name: 'GraphQL, 100 fields admitted', limit: 100_000, body: documentOf(100) },
-    { ...graphql, name: 'GraphQL, 100 fields refused', limit: 1, body: documentOf(100) },
+    { ...graphql, column: '100 fields', name: 'Admitted', limit: 100_000, body: documentOf(100) },
+    { ...graphql, column: '100 fields', name: 'Refused', limit: 1, body: documentOf(100) },
   ],
   [
-    { ...oversize, name: 'GraphQL, 5,000 fields admitted', maxGraphqlFields: 5000 },
-    { ...oversize, name: 'GraphQL, 5,000 fields refused', status: 400 },
+    { ...oversize, column: '5,000 fields', name: 'Admitted', maxGraphqlFields: 5000 },
+    { ...oversize, column: '5,000 fields', name: 'Refused', status: 400 },
   ],
 ];
 
@@ -53,7 +53,6 @@ async function measure({ worker, port, path, body, count, status }) {
 }
 
 export async function refusals() {
-  const rows = [];
   for (const entries of GROUPS) {
     for (const entry of entries) {
       entry.worker = startWorker(new URL('refusal-server.js', import.meta.url));
@@ -68,17 +67,17 @@ export async function refusals() {
       await measure(entry);
     }
     await alternate(entries, ROUNDS, measure);
-    for (const entry of entries) {
-      await entry.worker.stop();
-      const micros = column(entry, 'micros');
-      rows.push({
-        Adapter: entry.adapter,
-        Request: entry.name,
-        'CPU, µs': spread(micros),
-        'Times the first':
-          entry === entries[0] ? '' : spread(ratios(micros, column(entries[0], 'micros')), 2),
-      });
-    }
+    for (const { worker } of entries) await worker.stop();
   }
-  return { text: table(rows) };
+  const cellsOf = (path) =>
+    GROUPS.flat()
+      .filter((entry) => entry.path === path)
+      .map((it) => ({
+        row: it.name,
+        column: it.column,
+        text: fixed(median(column(it, 'micros')) / 1000, 1),
+      }));
+  return {
+    text: `${grid('Refused POST', cellsOf(upload.path))}\n\n${grid('GraphQL', cellsOf(graphql.path))}`,
+  };
 }

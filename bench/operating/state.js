@@ -1,21 +1,19 @@
-// state() beside a million counters, and what an idle process sends.
+// state() beside a million counters.
 import assert from 'node:assert/strict';
-import { setTimeout } from 'node:timers/promises';
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { hours, RateLimiter, RateLimitModule, redisStore } from 'nestjs-scoped-rate-limit';
-import { fixed, spread, table } from '../support/figures.js';
+import { fixed, median, table } from '../support/figures.js';
 import { startCluster, startRedis } from '../support/processes.js';
 import { addressOf, drive } from '../support/subjects.js';
 import { blockRanges, RANGE_COUNT } from './blocks.js';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 5);
+const ROUNDS = Number(process.env.ROUNDS ?? 3);
 const COUNTERS = Number(process.env.COUNTERS ?? 1_000_000);
 /** Of overrides, and of bans. */
 const ENTRIES = 1000;
-const IDLE_MS = 3000;
 
-const SERVERS = { 'One Redis': () => startRedis(), 'A Cluster of three': () => startCluster(3) };
+const SERVERS = { Redis: () => startRedis(), Cluster: () => startCluster(3) };
 const policies = {
   ip: { by: 'ip', limit: 1, windowMs: hours(1), ban: { afterRefusals: 1, forMs: hours(1) } },
 };
@@ -48,18 +46,6 @@ async function timeState(limiter, admins) {
   return { ms, longestMs: Math.max(...commands.map(([, , micros]) => micros / 1000)) };
 }
 
-async function idleCommands(admins) {
-  // Whatever is published after traffic has gone by then.
-  await setTimeout(11_000);
-  for (const admin of admins) await admin.config('RESETSTAT');
-  await setTimeout(IDLE_MS);
-  const stats = (await Promise.all(admins.map((admin) => admin.info('commandstats')))).join();
-  return [...stats.matchAll(/cmdstat_(?!config)\S+?:calls=(\d+)/g)].reduce(
-    (sum, [, calls]) => sum + Number(calls),
-    0,
-  );
-}
-
 export async function state() {
   const rows = [];
   for (const [name, start] of Object.entries(SERVERS)) {
@@ -73,19 +59,17 @@ export async function state() {
     const [first, later] = [[], []];
     const { app, limiter } = await startApp(server.url);
     for (let round = 0; round < ROUNDS; round++) {
-      // Without the index, Redis is as an earlier release has left it. Only one node has these keys.
+      // Without the index, state() has to scan the keys. Only one node has these keys.
       const index = ['status', 'overrides', 'bans'].map((part) => `rl:1:i:{-}:@${part}`);
       await Promise.any(admins.map((admin) => admin.del(index)));
       first.push(await timeState(limiter, admins));
       later.push(await timeState(limiter, admins));
     }
     rows.push({
-      Server: name,
-      Counters: fixed(COUNTERS),
-      'First `state()`, ms': spread(first.map(({ ms }) => ms)),
-      'Later ones, ms': spread(later.map(({ ms }) => ms)),
-      'Longest command, ms': fixed(Math.max(...[...first, ...later].map(({ longestMs }) => longestMs)), 1),
-      [`Commands in ${IDLE_MS / 1000} idle seconds`]: await idleCommands(admins),
+      '`state()`, ms': name,
+      'First call': fixed(median(first.map(({ ms }) => ms))),
+      'Later calls': fixed(median(later.map(({ ms }) => ms))),
+      'Longest command': fixed(Math.max(...[...first, ...later].map(({ longestMs }) => longestMs)), 1),
     });
     await Promise.all([app.close(), api.app.close()]);
     await server.stop();

@@ -9,7 +9,7 @@ import {
   scopedContract,
   throttlerContract,
 } from 'nestjs-scoped-rate-limit';
-import { blockRanges } from '../operating/blocks.js';
+import { blockRanges, scatteredAddressOf, scatteredIpv6Of } from '../operating/blocks.js';
 import { addressOf, tokenOf } from '../support/subjects.js';
 
 /** No caller sends this many requests in a run. It is the highest limit at which a sliding log keeps every hit. */
@@ -108,7 +108,7 @@ const store = (name) => (setup) => (setup.store = name);
  * `changesBaseline` changes the app or its traffic, and so is compared with an app of its own that has no limiter.
  */
 const SETUPS = {
-  default: { title: 'The default', apply() {} },
+  default: { title: 'Default', apply() {} },
   'dual-stack': {
     title: 'Dual-stack socket',
     changesBaseline: true,
@@ -119,6 +119,18 @@ const SETUPS = {
     sets: ['clients'],
     changesBaseline: true,
     apply: ({ traffic }) => (traffic.addressOf = (n) => `::ffff:${addressOf(n)}`),
+  },
+  scattered: {
+    title: 'Scattered IPv4 clients',
+    sets: ['clients'],
+    changesBaseline: true,
+    apply: ({ traffic }) => (traffic.addressOf = scatteredAddressOf),
+  },
+  'scattered-ipv6': {
+    title: 'Scattered IPv6 clients',
+    sets: ['clients'],
+    changesBaseline: true,
+    apply: ({ traffic }) => (traffic.addressOf = scatteredIpv6Of),
   },
   ipv6: {
     title: 'IPv6 clients',
@@ -138,7 +150,7 @@ const SETUPS = {
     },
   },
   cidr: {
-    title: 'Two proxies, as CIDR ranges',
+    title: 'Two proxies, by CIDR',
     sets: ['proxies'],
     changesBaseline: true,
     apply({ options, app, traffic }) {
@@ -172,7 +184,7 @@ const SETUPS = {
   laravel: { title: 'Laravel contract', sets: ['contract'], apply: contract(laravelContract) },
   throttler: { title: 'Throttler contract', sets: ['contract'], apply: contract(throttlerContract) },
   cors: {
-    title: 'Browser with CORS',
+    title: 'CORS',
     changesBaseline: true,
     apply({ app, traffic }) {
       app.corsOrigin = ORIGIN;
@@ -186,7 +198,7 @@ const SETUPS = {
   },
   logins: { title: 'Login policies, another route', sets: ['logins'], apply: withLogins },
   login: {
-    title: 'The login route',
+    title: 'Login route',
     sets: ['logins', 'transport', 'method', 'path', 'size', 'algorithm'],
     changesBaseline: true,
     apply(setup) {

@@ -1,23 +1,37 @@
 // Ordinary set-ups beside the default one.
 import { setTimeout } from 'node:timers/promises';
-import { alternate, column, fixed, median, ratios, spread, table } from '../support/figures.js';
+import { alternate, column, fixed, median, ratios, table } from '../support/figures.js';
 import { ADAPTERS, chosen, wordsOf } from '../support/only.js';
 import { undisturbed } from '../support/steal.js';
 import { SETUP_NAMES, setupOf } from './catalog.js';
 import { startServer } from './server.js';
 import { allocationsOf, callsOf, listFunctions, warmUp, workColumns } from './work.js';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 5);
+const ROUNDS = Number(process.env.ROUNDS ?? 7);
 const TURN_MS = 250;
 /** The default set-up gets fresh processes after this many rows, so that no one process colours the whole table. */
-const ROWS_PER_REFERENCE = 10;
+const ROWS_PER_REFERENCE = 6;
+const PUBLISHED = [
+  'default',
+  'ipv6',
+  'cidr',
+  'ietf',
+  'cors',
+  'concurrency',
+  'plans',
+  'login',
+  'large',
+  'graphql',
+  'websocket',
+];
 
 function choose(only) {
   const words = wordsOf(only);
   const names = words.filter((word) => chosen([word], ADAPTERS, []).length === 0);
+  const named = names.includes('all') ? SETUP_NAMES : names;
   return {
     adapters: chosen(words, ADAPTERS, ['Fastify']),
-    setups: (names.length > 0 ? names : SETUP_NAMES).map(setupOf),
+    setups: (named.length > 0 ? named : PUBLISHED).map(setupOf),
   };
 }
 
@@ -55,7 +69,7 @@ async function turn({ server }) {
 
 /** The servers take short turns, so that a drift in the machine's speed weighs on all of them. */
 async function measureSpeed(pair, reference) {
-  const servers = new Set([pair.limited, pair.unlimited, reference.unlimited, reference.limited]);
+  const servers = new Set([pair.limited, pair.unlimited, reference.limited]);
   const entries = [...servers].map((server) => ({ server }));
   await alternate(entries, ROUNDS, turn);
 
@@ -64,28 +78,23 @@ async function measureSpeed(pair, reference) {
       entries.find((entry) => entry.server === server),
       name,
     );
-  const sharesOf = ({ limited, unlimited }) => ratios(figures(limited, 'rate'), figures(unlimited, 'rate'));
   const rates = figures(pair.limited, 'rate');
   const micros = figures(pair.limited, 'micros');
   const baselineMicros = figures(pair.unlimited, 'micros');
   return {
-    'Per second': fixed(median(rates)),
-    'Times the default': fixed(median(ratios(rates, figures(reference.limited, 'rate'))), 2),
-    'Share of no limiter': fixed(median(sharesOf(pair)), 2),
-    "Share over the default's": spread(ratios(sharesOf(pair), sharesOf(reference)), 2),
-    'CPU, µs': fixed(median(micros), 1),
-    'Over no limiter, µs': fixed(median(micros.map((value, round) => value - baselineMicros[round])), 1),
+    'Relative throughput': fixed(median(ratios(rates, figures(reference.limited, 'rate'))), 2),
+    'Added CPU, µs': fixed(median(micros.map((value, round) => value - baselineMicros[round]))),
   };
 }
 
 /** Prints a row as it comes, since the whole table takes minutes. */
-function rowOf(adapter, { name, title }, columns) {
-  const row = { Adapter: adapter, Name: `\`${name}\``, 'Set-up': title, ...columns };
+function rowOf(adapter, { title }, columns) {
+  const row = { ...(adapter && { Adapter: adapter }), Setup: title, ...columns };
   console.error(Object.values(row).join(' | '));
   return row;
 }
 
-export async function setups(_redis, { only, verbose }) {
+export async function setups(_redis, { only }) {
   const { adapters, setups } = choose(only);
   const rows = [];
   for (const adapter of adapters) {
@@ -94,9 +103,8 @@ export async function setups(_redis, { only, verbose }) {
       for (const setup of setups.slice(first, first + ROWS_PER_REFERENCE)) {
         const pair = await startPair(setup, adapter, reference.unlimited);
         const speed = await undisturbed(measureSpeed)(pair, reference);
-        const work = await measureWork(pair, { verbose });
         await pair.stop();
-        rows.push(rowOf(adapter, setup, { ...speed, ...work }));
+        rows.push(rowOf(adapters.length > 1 && adapter, setup, speed));
       }
       await reference.stop();
     }
@@ -104,7 +112,7 @@ export async function setups(_redis, { only, verbose }) {
   return { text: table(rows) };
 }
 
-/** The last columns of `setups` alone, which need no quiet machine. */
+/** The function calls and bytes of a request, which need no quiet machine. */
 export async function calls(_redis, { only, verbose }) {
   const { adapters, setups } = choose(only);
   const rows = [];
@@ -113,7 +121,7 @@ export async function calls(_redis, { only, verbose }) {
       const pair = await startPair(setup, adapter);
       const work = await measureWork(pair, { verbose });
       await pair.stop();
-      rows.push(rowOf(adapter, setup, work));
+      rows.push(rowOf(adapters.length > 1 && adapter, setup, work));
     }
   }
   return { text: table(rows) };

@@ -73,6 +73,7 @@ export async function startServer(setup, { adapter, hasLimiter }) {
   return {
     setup,
     worker,
+    url,
     startup,
     load: (until) => run({ seconds: MAX_SECONDS, until }),
     async stop() {

@@ -1,13 +1,14 @@
 // The process of one set-up's app.
 import { subscribe } from 'node:diagnostics_channel';
 import { RateLimiter } from 'nestjs-scoped-rate-limit';
+import { interleave } from '../overhead/interleave.js';
+import { switchTo, variantWork } from '../overhead/variants.js';
 import { forbidFailover } from '../support/limiters.js';
 import { cpuMicros, serveCalls } from '../support/processes.js';
 import { drive } from '../support/subjects.js';
 import { createSetupApp } from './app.js';
 import { setupOf } from './catalog.js';
 import { INSTRUMENTS } from './instruments.js';
-import { interleave } from './interleave.js';
 import { bucketsOf } from './requests.js';
 
 let setup;
@@ -20,6 +21,7 @@ let beforeAnswer;
 let usedInHandler;
 
 function onRequest() {
+  variantWork();
   if (++received === alarm?.at) alarm.ring();
 }
 
@@ -47,12 +49,12 @@ serveCalls({
   async start({ name, ...settings }) {
     setup = setupOf(name);
     if (setup.app.transport !== 'websocket') subscribe('http.server.request.start', onRequest);
-    const [startedAt, microsBefore] = [performance.now(), await cpuMicros()];
+    const startedAt = performance.now();
     const app = await createSetupApp({ ...settings, setup, handle, onMessage: onRequest });
     // Reading a heap profile can block the process for longer than Node keeps an idle connection.
     app.getHttpServer().keepAliveTimeout = 72_000;
     await app.listen(0, setup.app.host);
-    const startup = { ms: performance.now() - startedAt, cpuMs: ((await cpuMicros()) - microsBefore) / 1000 };
+    const startup = { ms: performance.now() - startedAt };
     if (settings.hasLimiter) limiter = app.get(RateLimiter);
     if (limiter) await setup.prepare?.(limiter);
     // Listening to events would add its own cost to each refusal.
@@ -77,6 +79,13 @@ serveCalls({
     }),
 
   interleave: (input) => interleave(limiter, afterRequests, input),
+
+  switchTo: async (variant) => switchTo(limiter, variant),
+
+  async recordedRequests() {
+    const { histogram } = await limiter.traffic('ip');
+    return histogram.reduce((sum, { requests }) => sum + requests, 0);
+  },
 
   async usedByAll() {
     return { received, used: await usedBy(0, setup.traffic.callers) };

@@ -8,11 +8,9 @@ import { createRequire } from 'node:module';
 
 const LOADERS = { import: (name) => import(name), require: createRequire(import.meta.url) };
 
-const cpuBefore = process.cpuUsage();
 const startedAt = performance.now();
 const { RateLimitModule } = await LOADERS[process.argv[2]]('nestjs-scoped-rate-limit');
 const ms = performance.now() - startedAt;
-const { user, system } = process.cpuUsage(cpuBefore);
 
 assert.equal(typeof RateLimitModule.forRoot, 'function');
-console.log(JSON.stringify({ ms, cpuMs: (user + system) / 1000 }));
+console.log(JSON.stringify({ ms }));

@@ -21,6 +21,14 @@ export function table(rows) {
   return lines.map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 }
 
+/** A table with a row for each `row` and a column for each `column` of the cells, in the order in which they come. */
+export function grid(corner, cells) {
+  const distinct = (key) => [...new Set(cells.map((cell) => cell[key]))];
+  const textAt = (row, column) => cells.find((it) => it.row === row && it.column === column)?.text ?? '';
+  const rowOf = (row) => distinct('column').map((column) => [column, textAt(row, column)]);
+  return table(distinct('row').map((row) => ({ [corner]: row, ...Object.fromEntries(rowOf(row)) })));
+}
+
 /** Runs each entry once to warm up and then `rounds` times, in an order that turns round. Fills `entry.rounds`. */
 export async function alternate(entries, rounds, measure) {
   for (const entry of entries) await measure(entry);

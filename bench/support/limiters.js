@@ -12,8 +12,10 @@ import { ThrottlerStorageRedisService, ThrottlerStorageService } from './throttl
 export const OURS = 'nestjs-scoped-rate-limit';
 export const THROTTLER = '@nestjs/throttler';
 export const FLEXIBLE = 'rate-limiter-flexible';
-export const FLOOR = 'only `request.ip` and two headers';
 export const EXPRESS = 'express-rate-limit';
+
+/** A contender's name at the head of a column. */
+export const headingOf = (contender) => (contender === OURS ? 'This package' : contender);
 
 /** The default options but for the limit and the window. */
 export const ourOptions = ({ redisUrl, limit, windowMs, maxKeys }) => ({

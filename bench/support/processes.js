@@ -13,7 +13,8 @@ const SLOTS = 16_384;
 const children = new Set();
 process.on('exit', () => children.forEach((child) => child.kill('SIGKILL')));
 
-function track(child) {
+/** Makes `child` end with this process. Returns the function that ends it sooner. */
+export function track(child) {
   children.add(child.once('exit', () => children.delete(child)));
   return async () => void (children.has(child) && child.kill('SIGKILL') && (await once(child, 'exit')));
 }

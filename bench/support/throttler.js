@@ -4,9 +4,4 @@ import '@nestjs/common';
 import '@nestjs/core';
 
 export { ThrottlerStorageRedisService } from '@nest-lab/throttler-storage-redis';
-export {
-  ThrottlerGuard,
-  ThrottlerModule,
-  ThrottlerStorage,
-  ThrottlerStorageService,
-} from '@nestjs/throttler';
+export { ThrottlerGuard, ThrottlerModule, ThrottlerStorageService } from '@nestjs/throttler';

@@ -3,6 +3,7 @@ import { execFile } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { track } from './processes.js';
 
 export const CONNECTIONS = 64;
 const SCRIPT = fileURLToPath(new URL('wrk.lua', import.meta.url));
@@ -30,6 +31,7 @@ export function wrkLoad({ url, callers, requestOf, status }) {
   return async ({ seconds: maxSeconds, until }) => {
     const options = ['-t1', `-c${CONNECTIONS}`, `-d${maxSeconds}s`, '--timeout', '30s', '-s', SCRIPT];
     const run = promisify(execFile)('wrk', [...options, url, '--', `${sent % callers}`]);
+    track(run.child);
     run.child.stdin.end(input);
     let result;
     if (until) {

@@ -11,7 +11,7 @@ import {
   redisStore,
 } from 'nestjs-scoped-rate-limit';
 import { rateLimitTesting } from 'nestjs-scoped-rate-limit/testing';
-import { cpuMicros, serveCalls } from '../support/processes.js';
+import { serveCalls } from '../support/processes.js';
 import { drive, tokenOf } from '../support/subjects.js';
 
 /** The five-minute steps that `traffic()` covers. */
@@ -20,6 +20,7 @@ const STEPS = 13;
 let limiter;
 let testing;
 let isRecording;
+let refusedEvery;
 
 function heapBytes() {
   for (let collection = 0; collection < 3; collection++) globalThis.gc();
@@ -27,14 +28,15 @@ function heapBytes() {
   return heapUsed + arrayBuffers;
 }
 
-/** Each client sends one request, and every second one asks for more than the limit. */
+/** Each client sends one request, and one in `refusedEvery` asks for more than the limit. */
 const arrive = (first, count) =>
   drive(count, 256, (n) =>
-    limiter.consume('api', tokenOf(first + n), { cost: 1 + ((first + n) % 2) * 1000 }),
+    limiter.consume('api', tokenOf(first + n), { cost: (first + n) % refusedEvery === 1 ? 1001 : 1 }),
   );
 
 serveCalls({
-  async start({ redisUrl, traffic = true }) {
+  async start({ redisUrl, traffic = true, ...settings }) {
+    ({ refusedEvery } = settings);
     const store = redisUrl ? redisStore(redisUrl, { timeoutMs: 20_000 }) : memoryStore({ maxKeys: 1000 });
     const policies = { api: { by: 'token', limit: 1000, windowMs: hours(2) } };
     const module = RateLimitModule.forRoot({ policies, store, traffic });
@@ -63,9 +65,9 @@ serveCalls({
   /** Times `traffic()` when it first has to publish a full tally, as the timer does every 10 s. */
   async read() {
     await arrive(0, 1000);
-    const [startedAt, microsBefore] = [performance.now(), await cpuMicros()];
+    const startedAt = performance.now();
     await limiter.traffic('api');
-    return { ms: performance.now() - startedAt, cpuMs: ((await cpuMicros()) - microsBefore) / 1000 };
+    return performance.now() - startedAt;
   },
 
   arrive: () => arrive(0, 1000),
