@@ -14,24 +14,27 @@ import type { PolicyHit } from '../limiter/store.js';
 import { DEFAULT_MARGIN_MS } from './margin.js';
 
 export interface AcquireOptions extends ConsumeOptions {
-  /** Ends the wait, which then rejects with the signal's reason. */
+  /** Cancels the wait. `acquire` then rejects with the signal's reason. */
   signal?: AbortSignal | null | undefined;
-  /** The longest to wait. With 0, the call gets its turn at once or not at all. Default: `Infinity`. */
+  /** The maximum time to wait. With 0, `acquire` succeeds immediately or fails. Default: `Infinity`. */
   maxWaitMs?: Whole;
-  /** The allowance for network jitter: how much longer one call may take to reach the API than another. Default: 250. */
+  /**
+   * The safety margin for network jitter: how much longer one request may take to reach the API than another.
+   * Default: 250.
+   */
   marginMs?: Whole;
 }
 
-/** Units by the names of policies. */
+/** Costs by policy name, such as `{ calls: 1, tokens: 600 }`. */
 export type Costs = Readonly<Record<string, Whole>>;
 
-/** The arguments of one call of `acquire`, checked. */
+/** The validated arguments of one `acquire` call. */
 export interface Acquisition {
   readonly subjectId: string | undefined;
   readonly signal: AbortSignal | undefined;
   readonly maxWaitMs: number;
   readonly marginMs: number;
-  /** The limit, the burst and the margin that the call gave, as a text. */
+  /** The limit, the burst and the margin that the call gave, as a string. */
   readonly terms: string;
   /** One for each policy, by the order of their names. Limits and periods change, so they are made anew for each use. */
   hits(): PolicyHit[];

@@ -1,7 +1,7 @@
 import { coded } from '../core/codes.js';
 import { Shared } from '../core/shared.js';
 
-/** Why a call of `acquire` got no turn. */
+/** Why `acquire` failed. */
 export type WaitErrorReason = 'never-fits' | 'max-wait' | 'queue-full' | 'closed';
 
 const CODES = {
@@ -11,11 +11,11 @@ const CODES = {
   closed: 'RL_APP_CLOSING',
 } as const;
 
-/** A call of `acquire` has ended without its turn, and has spent nothing. */
+/** Thrown when `acquire` stops waiting without getting a turn. Nothing has been charged. */
 @Shared('RateLimitWaitError')
 export class RateLimitWaitError extends Error {
   override readonly name = 'RateLimitWaitError';
-  /** The message starts with it, and `docs/troubleshooting.md` explains it. */
+  /** The error code, which `docs/troubleshooting.md` explains. The message starts with it. */
   readonly code: (typeof CODES)[WaitErrorReason];
 
   constructor(

@@ -2,10 +2,13 @@ import type { Redactor } from './redaction.js';
 import type { Refusal, RefusalKind } from './wire/refusal.js';
 import { isFinal, readRetryAfterMs } from './wire/waits.js';
 
-/** A refusal's kind; any other retried status is an `outage`. `timeout` and `network` mean that no response came. */
+/**
+ * Why an attempt failed. Any retried status that is not a rate limit is an `outage`. With `timeout` and `network`, no
+ * response came.
+ */
 export type FailureKind = RefusalKind | 'timeout' | 'network';
 
-/** An attempt that went wrong in a way that may pass. */
+/** An attempt that failed in a way that may be transient. */
 export interface Failure {
   readonly kind: FailureKind;
   readonly response?: Response;
@@ -36,7 +39,7 @@ const TRANSIENT_CODES = new Set([
   'UND_ERR_SOCKET',
 ]);
 
-/** The members that Node puts on a network error's cause, and Bun on the error. Browsers give only the name. */
+/** The properties that Node puts on a network error's cause, and Bun on the error. Browsers give only the name. */
 interface NetworkError {
   readonly name?: string;
   readonly code?: string;
@@ -100,7 +103,7 @@ export function missedTarget(error: unknown, url: string): boolean {
         (targetAddress === undefined || step.address === targetAddress);
 
   const cause = (error as NetworkError | undefined)?.cause;
-  // A name with several addresses fails with one error for each.
+  // A host name with several IP addresses fails with one error for each.
   return cause !== undefined && (cause.errors ?? [cause]).every(missed);
 }
 

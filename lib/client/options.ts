@@ -5,10 +5,10 @@ import type { Refusal } from './wire/refusal.js';
 import { runtimeShowsRedirects } from './redirect.js';
 import { credentialOf } from './pacing/credential.js';
 
-/** A failed attempt that is about to be repeated. */
+/** A failed attempt that is about to be retried. */
 export interface RetryEvent {
   readonly method: string;
-  /** Safe to log: it has no query or user info, and only the start of its path. */
+  /** Safe to log: it has no query string or user info, and only the beginning of its path. */
   readonly url: string;
   /** The attempt that failed, counted from 1. */
   readonly attempt: number;
@@ -18,40 +18,45 @@ export interface RetryEvent {
   readonly refusal: Refusal | undefined;
   /** What `fetch` rejected with, when no response came. */
   readonly cause: unknown;
-  /** The wait before the next attempt, jitter included. */
+  /** The delay before the next attempt, including jitter. */
   readonly waitMs: number;
 }
 
-/** Numbers may be given as digits in a string, as they come from the environment. */
+/** Options for `createRateLimitedFetch`. A number may be a string of digits, such as an environment variable. */
 export interface RateLimitedFetchOptions {
-  /** The most requests that one call sends, the first included. Default 5. */
+  /** The maximum number of attempts per call, including the first. Default: 5. */
   maxAttempts?: number | string;
-  /** The first backoff, which doubles with each attempt. Used when the server names no wait. Default 500. */
+  /** The initial backoff, which doubles with each attempt. Used when the server specifies no delay. Default: 500. */
   baseDelayMs?: number | string;
-  /** The most that one call waits in all, in the queue and between attempts. Default 120,000. */
+  /** The maximum total time that one call waits, in the queue and between attempts. Default: 120,000. */
   maxWaitMs?: number | string;
-  /** How long one attempt may take until its response headers arrive. Default 60,000. */
+  /** The timeout of one attempt, until its response headers arrive. Default: 60,000. */
   timeoutMs?: number | string;
-  /** The statuses that are retried. A 403 that is a refusal counts as a 429. Default 429, 502, 503, 504 and 529. */
+  /** The statuses to retry. A 403 that reports a rate limit counts as a 429. Default: 429, 502, 503, 504 and 529. */
   retryStatuses?: readonly number[];
-  /** Whether calls share what they learn about limits, and wait their turn. Default `true`. */
+  /** Whether to read rate-limit headers and delay requests so that they stay under the limit. Default: `true`. */
   pacing?: boolean;
-  /** The most calls that wait their turn for one origin and credential. Default 10,000. */
+  /** The maximum number of queued calls for one origin and credential. Default: 10,000. */
   maxQueued?: number | string;
-  /** Whose budget a request spends. Default: its `Authorization`, API key, bot token or session cookie. */
+  /**
+   * Identifies whose rate limit a request uses. Default: its `Authorization` header, API key, bot token or session
+   * cookie.
+   */
   credential?: (request: Request) => string | null | undefined;
   /**
-   * Gives an `Idempotency-Key` to each POST or PATCH that has none, so that it can be retried.
-   * Only safe if the server honours the key. Default `false`.
+   * Adds an `Idempotency-Key` to each POST or PATCH that has none, so that it can be retried. Only safe if the server
+   * honours the key. Default: `false`.
    */
   generateIdempotencyKey?: boolean;
-  /** Called before each wait for a retry. */
+  /** Called before the delay that precedes each retry. */
   onRetry?: (event: RetryEvent) => unknown;
   /** Called with the error that the call is about to reject with. */
   onGiveUp?: (error: RetryGaveUpError) => unknown;
   /** The source of jitter, from 0 to 1. Default `Math.random`. */
   random?: () => number;
-  /** Sends each attempt. Default: the global `fetch` at the time the client is created. */
+  /**
+   * Sends each attempt. It is given a `Request` and an init. Default: the global `fetch` when the client is created.
+   */
   fetch?: typeof fetch;
 }
 
@@ -60,7 +65,7 @@ type NumericOption = 'maxAttempts' | 'baseDelayMs' | 'maxWaitMs' | 'timeoutMs' |
 export type Settings = Readonly<
   Required<Omit<RateLimitedFetchOptions, NumericOption>> & Record<NumericOption, number>
 > & {
-  /** Whether the client may take a redirect itself. A `fetch` of the caller's might add credentials to it. */
+  /** Whether the client may follow a redirect itself. A custom `fetch` might add credentials to it. */
   readonly mayFollowRedirects: boolean;
 };
 

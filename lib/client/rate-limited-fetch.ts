@@ -12,8 +12,11 @@ import { sleep } from './timers.js';
 import { LONGEST_WAIT_MS } from './wire/values.js';
 
 /**
- * Returns a `fetch` that paces its calls by the server's rate-limit fields, retries what is transient and safe
- * to repeat, and rejects with `RetryGaveUpError` at its caps. Calls through one client share what it has learned.
+ * Returns a `fetch` that paces requests by the server's rate-limit headers, and retries transient failures with
+ * backoff when that is safe. It rejects with `RetryGaveUpError` at `maxAttempts`, `maxWaitMs` or `maxQueued`.
+ *
+ * All calls through one client share what it has learned about the limits. A request counts as one unit, unless the
+ * `c` parameter of IETF draft 12 gives its cost. Windows are known only to whole seconds.
  */
 export function createRateLimitedFetch(options: RateLimitedFetchOptions = {}): typeof fetch {
   const settings = resolveOptions(options);

@@ -3,7 +3,7 @@ import type { Failure, FailureKind } from './failure.js';
 import { redactUrl } from './redaction.js';
 import type { Refusal } from './wire/refusal.js';
 
-/** The cap that was reached: `maxAttempts`, `maxWaitMs` or `maxQueued`. */
+/** The limit that was reached: `maxAttempts`, `maxWaitMs` or `maxQueued`. */
 export type GiveUpReason = 'max-attempts' | 'max-wait' | 'queue-full';
 
 const REASONS: Record<GiveUpReason, string> = {
@@ -23,22 +23,22 @@ const KINDS: Record<FailureKind, string> = {
 type Inspect = (value: unknown, options: object) => string;
 
 /**
- * A call reached one of its caps. If the last attempt got no response, `cause` is its error. A URL may hold a secret,
- * so `url` and `lastResponse` are getters, which loggers and serializers leave out.
+ * Thrown when the client stops retrying. If the last attempt got no response, `cause` is its error. A URL may contain
+ * a secret, so `url` and `lastResponse` are getters, which loggers and serializers leave out.
  */
 export class RetryGaveUpError extends Error {
   override readonly name = 'RetryGaveUpError';
   readonly code = 'RL_RETRY_GAVE_UP';
   readonly reason: GiveUpReason;
-  /** The requests sent. 0 means that the call never left the queue. */
+  /** The number of requests sent. 0 means that the call never left the queue. */
   readonly attempts: number;
   readonly kind: FailureKind;
   readonly method: string;
-  /** The key that the attempts carried. Send it again when resending the call. */
+  /** The `Idempotency-Key` that was sent. Reuse it when you resend the request. */
   readonly idempotencyKey: string | undefined;
   readonly status: number | undefined;
   readonly refusal: Refusal | undefined;
-  /** The wait that the server asked for, if it named one. */
+  /** The delay that the server asked for, if any. */
   readonly retryAfterMs: number | undefined;
   readonly #url: string;
   readonly #lastResponse: Response | undefined;
@@ -66,12 +66,12 @@ export class RetryGaveUpError extends Error {
     this.retryAfterMs = failure.retryAfterMs;
   }
 
-  /** The whole URL, to resend the call. */
+  /** The full URL, for resending the request. */
   get url(): string {
     return this.#url;
   }
 
-  /** With its body unread. Not named `response`, which axios would take for one of its own and write to. */
+  /** The last response, with its body unread. Not named `response`, which axios would take for its own and write to. */
   get lastResponse(): Response | undefined {
     return this.#lastResponse;
   }

@@ -7,9 +7,9 @@ export interface StepBack {
 /** Two clocks that are this close agree. It is less than a shared store keeps a count after its period. */
 const AGREEMENT_MS = 30_000;
 
-/** The time in this process. It moves on across a suspension and never steps back, and a test can hold and move it. */
+/** The process's clock. It keeps running across a suspend and never goes backwards. A test can stop and advance it. */
 export class Clock {
-  /** The time that a test has set, in Unix milliseconds. While it is set, stores use it for their own. */
+  /** The time that a test has set, in Unix milliseconds. While it is set, stores must use it as the current time. */
   heldMs: number | undefined;
 
   /** Node finds the global through a getter, which takes a quarter as long as reading the time. */

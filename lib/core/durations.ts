@@ -1,6 +1,6 @@
 import { readAmount } from './validation.js';
 
-/** A helper that turns a number of some unit, or its digits from the environment, into milliseconds. */
+/** Makes a helper that converts a number of some unit, or a string of digits, into milliseconds. */
 const unit =
   (name: string, unitMs: number) =>
   (amount: number | string): number =>

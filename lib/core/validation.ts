@@ -88,7 +88,7 @@ export function readRecord<T extends object>(value: T, name: string): T {
   return value;
 }
 
-/** An object with no members but the `known` ones. */
+/** An object with no properties but the `known` ones. */
 export function readOptions<T extends object>(
   value: T,
   name: string,

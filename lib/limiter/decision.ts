@@ -5,41 +5,41 @@ import type { Policy } from '../policy/policy.js';
 import type { AmendedOutcome } from './later-waits.js';
 import type { PolicyHit } from './store.js';
 
-/** What one policy says about one request. */
+/** One policy's decision on one request. */
 export interface Decision {
   /** The policy's name. */
   readonly policy: string;
-  /** What the policy counts by; `'key'` is a key of the app's own. */
+  /** What the policy counts by. `'key'` is a custom key function. */
   readonly by: Policy['by'];
-  /** The address, or the hash that stands for a credential or key. */
+  /** The client's IP address, or the hash of its credential or key. */
   readonly subject: string;
   readonly allowed: boolean;
   readonly banned: boolean;
-  /** Set, with `banned`, if `block` has shut the client out. The limit is then 0. */
+  /** Set, together with `banned`, if the client is blocked by `RateLimiter.block`. The limit is then 0. */
   readonly blocked?: true | undefined;
   readonly limit: number;
   /** The factor of the subject's override. `limit` and `burst` have been multiplied by it. */
   readonly factor?: number | undefined;
-  /** For a quota, the length of the present period. */
+  /** The length of the window. For a quota, that of the current period. */
   readonly windowMs: number;
-  /** How the policy counts, if not on a sliding window. */
+  /** The algorithm, unless it is the sliding window. */
   readonly meter?: Meter | undefined;
-  /** What a token bucket holds. */
+  /** The capacity of a token bucket. */
   readonly burst?: number | undefined;
   /** The unit of a quota's period. */
   readonly period?: PeriodUnit | undefined;
   /** What the policy counts, if not requests. */
   readonly unit?: string | undefined;
   readonly cost: number;
-  /** The units that would pass now. */
+  /** The units that are still available. */
   readonly remaining: number;
-  /** 0 if allowed. Otherwise the time until this policy would let the request pass. */
+  /** The time until this policy would allow the request, or 0 if it is allowed. */
   readonly retryAfterMs: number;
-  /** The time until `remaining` grows. */
+  /** The time until `remaining` increases. */
   readonly resetMs: number;
-  /** Whether the cost is more than the budget can ever hold, so that no wait will help. */
+  /** Whether the cost exceeds the whole limit, so that retrying will not help. */
   readonly neverFits: boolean;
-  /** Set if the limit is 0 by an override or by `setLimit`. If that has an end, the wait allows for it. */
+  /** Set if an override or `setLimit` has made the limit 0. If that expires, `retryAfterMs` takes it into account. */
   readonly paused?: true | undefined;
 }
 
@@ -104,5 +104,5 @@ export function slowestViolated(decisions: readonly Decision[]): Decision | unde
   return slowest;
 }
 
-/** Why the service, rather than a caller's budget, turns a request away. */
+/** Why a request gets a 503: load shedding, maintenance mode, or a store outage that fails closed. */
 export type OutageReason = 'capacity' | 'maintenance' | 'store';

@@ -16,12 +16,12 @@ export interface Work {
   idOf(policy: Policy): string | undefined;
 }
 
-/** `id` and `request` may hold secrets. They are not enumerable, so that logging an event does not show them. */
+/** `id` and `request` may contain secrets. They are not enumerable, so logging an event does not show them. */
 export interface DecisionEvent {
   readonly type: 'refused' | 'would-refuse' | 'banned' | 'would-ban';
   readonly decision: Decision;
   readonly route?: string;
-  /** Who was refused, as the app knows them: an address, a credential's id or a key. Never a bearer value. */
+  /** The rejected client: its IP address, user id or key. Never a bearer token. */
   readonly id?: string;
   /** Undefined for a call of `consume` or `reserve`. */
   readonly request?: AnyRequest;
@@ -34,12 +34,12 @@ export interface ShedEvent {
   readonly route?: string;
   /** Left out if it is `'normal'`. */
   readonly priority?: Exclude<Priority, 'normal'>;
-  /** The caller's address. */
+  /** The client's IP address. */
   readonly id?: string;
   readonly request?: AnyRequest;
 }
 
-/** One process of the fleet emits it, once for each threshold of `notifyAt` in a period. `id` is not enumerable. */
+/** Emitted by one process only, once per period for each `notifyAt` threshold. `id` is not enumerable. */
 export interface ThresholdEvent extends Omit<DecisionEvent, 'type' | 'request'> {
   readonly type: 'threshold-reached';
   readonly threshold: number;
@@ -52,7 +52,10 @@ export interface HitObserver {
   raised?(hit: PolicyHit, work: Work): void;
 }
 
-/** `route` is the declared route, such as `'POST /v1/auth/login'`; a call of `consume` has none. */
+/**
+ * An event of `RateLimiter.events$`. `route` is the declared route, such as `'POST /v1/auth/login'`, and is absent
+ * for `consume`.
+ */
 export type RateLimitEvent =
   | DecisionEvent
   | ShedEvent
@@ -101,11 +104,11 @@ export class Signals {
   readonly dryRunRefusals = new Channel<Decision>();
   /** How long each answered call to a remote store took. */
   readonly storeLatenciesMs = new Channel<number>();
-  /** How long each request that was queued has waited for its place. */
+  /** How long each queued request has waited. */
   readonly waitsMs = new Channel<number>();
   readonly observers: HitObserver[] = [];
 
-  /** Tells whoever listens that some work has been turned away for the service's sake. */
+  /** Reports that work was rejected by load shedding, maintenance mode or a store outage. */
   reportShed(type: ShedEvent['type'], reason: OutageReason, work: Omit<Work, 'idOf'>): void {
     if (!this.events.active) return;
     const { routeName: route, priority = 'normal', address } = work;
@@ -115,7 +118,7 @@ export class Signals {
     );
   }
 
-  /** Tells whoever listens how a hit fared. */
+  /** Reports the outcome of a hit. */
   report(hit: PolicyHit, outcome: Outcome, decision: Decision, work: Work): void {
     if (!decision.allowed && this.events.active) this.reportRefusal(hit, outcome, decision, work);
     if (!decision.allowed && hit.shadow) this.dryRunRefusals.send(decision);

@@ -24,10 +24,10 @@ import type { Switches } from './switches.js';
 import type { HitTerms } from './terms.js';
 import { readBillingPeriod, type BillingPeriod } from '../meters/quota/billing.js';
 
-/** An id in its plain form, or the `subject` that logs, events and `state()` show for it. */
+/** A plain id, or the `subject` that logs, events and `state()` show for it. */
 export type SubjectRef = SubjectId | { readonly subject: string };
 
-/** An object with a text of its own is an id, whatever its properties. */
+/** An object with its own `toString` is an id, whatever its properties. */
 const isSubject = (who: SubjectRef): who is { readonly subject: string } =>
   typeof who === 'object' && who !== null && 'subject' in who && textOf(who, 'A subject') === null;
 
@@ -42,27 +42,27 @@ const PARTITION = /^[\w-]{1,32}$/;
 const NO_BUCKET = '-';
 
 export interface BudgetOptions {
-  /** The budget that the policy has on this route, such as `'POST /v1/auth/login'`, rather than its shared one. */
+  /** Selects the policy's budget on this route, such as `'POST /v1/auth/login'`, rather than its shared one. */
   route?: string | undefined;
 }
 
 export interface BucketOptions extends BudgetOptions {
   /** The route's parameter values, for a policy with `per: 'url'`. */
   params?: Readonly<Record<string, string | number>>;
-  /** The subject's anchor, or null if it has none. A quota whose `anchor` is a function of the request needs it. */
+  /** When the subject's periods start, or null for calendar periods. Required if the quota's `anchor` is a function. */
   anchor?: Anchor;
-  /** The subject's billed period, or null if it has none. A quota with `period.current` needs it. */
+  /** The subject's billing period, or null if it has none. Required if the quota has `period.current`. */
   period?: BillingPeriod | null;
-  /** The window of the subject's plan, if it has one of its own. */
+  /** The window of the subject's plan, if it differs from the policy's. */
   windowMs?: Whole;
 }
 
 export interface ConsumeOptions extends BucketOptions {
-  /** Default: 1. */
+  /** The units to charge. Default: 1. */
   cost?: Whole;
-  /** The subject's limit, or `Infinity`. A policy whose limit is a function of the request needs it. */
+  /** The subject's limit, or `Infinity`. Required if the policy's `limit` is a function of the request. */
   limit?: Whole;
-  /** The same for `burst`. */
+  /** The subject's burst. Required if the policy's `burst` is a function of the request. */
   burst?: Whole;
 }
 

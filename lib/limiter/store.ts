@@ -18,11 +18,11 @@ export const NOBODY = '-';
 /** A hit as the limiter makes it, with the whole policy behind its budget. */
 export interface PolicyHit extends Hit {
   readonly budget: Policy;
-  /** Whether its cost is a guess at the handler's work, which is not kept if the handler never runs. */
+  /** Whether its cost is an estimate of the handler's work, which is not kept if the handler never runs. */
   readonly isEstimate?: boolean | undefined;
   /** Set if its limit comes from `setLimit`. */
   readonly setLimit?: HitUnderSetLimit | undefined;
-  /** A slot, taken with it, that counts the hits of its bucket which may yet be given back. */
+  /** A slot, taken with it, that counts the hits of its bucket which may yet be refunded. */
   readonly underWay?: PolicyHit | undefined;
 }
 
@@ -36,13 +36,16 @@ export function passes(hits: readonly Hit[], outcomes: readonly (Outcome | undef
 export const isSameBucket = (one: PolicyHit, other: PolicyHit): boolean =>
   one.budget === other.budget && one.subject === other.subject && one.partition === other.partition;
 
-/** A limit for one subject, in place of the policy's. */
+/** A limit for one subject that replaces the policy's. */
 export interface Override {
-  /** It is 0, and to be ignored, if there is a `factor`. */
+  /** If there is a `factor`, this is 0 and must be ignored. */
   readonly limit: number;
-  /** Multiplies each hit's limit and burst, rounded down but not to 0. Only a store that can list is given one. */
+  /**
+   * Multiplies each hit's limit and burst, rounded down but not to 0. Only a store with `listOverridesAndBans` gets
+   * one.
+   */
   readonly factor?: number | undefined;
-  /** The same goes for a note. */
+  /** The operator's note. Only a store with `listOverridesAndBans` gets one. */
   readonly note?: string | undefined;
   readonly expiresInMs?: number | undefined;
 }
@@ -50,7 +53,7 @@ export interface Override {
 export interface StoredOverride extends Omit<Override, 'expiresInMs'> {
   readonly budgetId: string;
   readonly subject: string;
-  /** In Unix milliseconds. */
+  /** The expiry, in Unix milliseconds. */
   readonly untilMs?: number | undefined;
 }
 
@@ -59,20 +62,20 @@ export interface StoredBan {
   readonly subject: string;
   /** Empty, unless the ban belongs to one bucket. */
   readonly partition: string;
-  /** In Unix milliseconds. */
+  /** The expiry, in Unix milliseconds. */
   readonly untilMs: number;
 }
 
 export interface OverridesAndBans {
   readonly overrides: readonly StoredOverride[];
-  /** A store may leave out all but the 10,000 that end last. */
+  /** A store may return only the 10,000 that expire last. */
   readonly bans: readonly StoredBan[];
 }
 
 export const MAX_LISTED_BANS = 10_000;
 
 export interface StoredBlock {
-  /** In Unix milliseconds by `host.clock`. After it, the store may drop the block. */
+  /** The expiry, in Unix milliseconds by `host.clock`. After it, the store may delete the block. */
   readonly untilMs?: number | undefined;
   readonly note?: string | undefined;
 }
@@ -81,87 +84,94 @@ export interface StoredBlock {
 export const BLOCKS_SWITCH = 'blocks';
 
 /**
- * Keeps buckets, bans and overrides, and owns the time by which they age. A refusal is an outcome;
- * an outage is an error. `storeContract` in the `/testing` entry point checks an implementation.
+ * Stores counts, bans and overrides, and supplies the time by which they expire. Return an outcome when a hit is over
+ * its limit, and throw only when the store fails. `storeContract` in the `/testing` entry point tests an
+ * implementation.
  */
 export interface Store {
-  /** How long the limiter waits for any call. Default: 500. */
+  /** The timeout of each call to the store. Default: 500. */
   readonly timeoutMs?: number;
-  /** The most memory that the limiter's copy of this process's counts may take. Default: 64 MB. */
+  /** The maximum memory for the in-process fallback copy of the counts. Default: 64 MB. */
   readonly maxLocalBytes?: number | undefined;
-  /** The meters that it has besides the sliding log. An app that needs another does not start. */
+  /** The algorithms that it supports besides the sliding window. An app that needs another throws at startup. */
   readonly meters?: readonly Meter[] | undefined;
-  /** Is called before `open`. The store may keep this much in the process, to put back quotas that its server loses. */
+  /** Called before `open`. The store may use this much process memory to restore quotas that its server loses. */
   rememberQuotas?(maxBytes: number): void;
-  /** Connects. It must settle soon even if the server is away, and go on trying by itself. */
+  /** Connects. It must settle quickly even if the server is down, and keep reconnecting in the background. */
   open?(): Promise<void>;
-  /** The server's Unix time, as far as it is known without a call. It tells a corrected clock from a wrong one. */
+  /**
+   * The server's Unix time, estimated without a round trip. It distinguishes a corrected local clock from a wrong
+   * one.
+   */
   serverMs?(): number;
-  /** Names the part of the store that holds a subject, if parts can fail by themselves. It must not throw. */
+  /** Names the shard that holds a subject, if shards can fail separately. It must not throw. */
   shardOf?(subject: string): string;
-  /** In one atomic step, spends all of the hits or none. Outcomes are in the order of the hits. */
+  /** Atomically charges all of the hits or none. Returns their outcomes in the same order. */
   take(hits: readonly Hit[]): MaybePromise<Outcome[]>;
-  /** What `take` would say of each hit, changing nothing. */
+  /** Returns what `take` would for each hit, without changing anything. */
   peek(hits: readonly Hit[]): MaybePromise<Outcome[]>;
-  /** Gives back a hit, unless it has left its window. Under concurrency, that frees its slots. */
+  /** Refunds a hit, unless it has left its window. For a concurrency limit, this releases its slots. */
   refund(hit: Hit, receipt: unknown): MaybePromise<void>;
   /**
-   * Makes an earlier hit count for `units`, at its own date, even if that is more than the limit. It changes
-   * nothing once the hit has left its window or its bucket has been reset. A token bucket gives back only what has
-   * not been refilled, and charges more for a window or for as long as it takes to fill, whichever is longer.
+   * Changes the cost of an earlier hit to `units`, at its original time, even if that exceeds the limit. It does
+   * nothing once the hit has left its window or its bucket has been reset. A token bucket refunds only what has not
+   * been refilled, and charges extra only within one window or the time it takes to fill, whichever is longer.
    */
   correct?(hit: Hit, receipt: unknown, units: number): MaybePromise<void>;
   /**
-   * Adds to the hit's quota what was admitted without the store, even past the limit; `units` may be fewer than
-   * none. Given a receipt of that quota, it changes nothing after a reset. It returns such a receipt. A call that
-   * fails is repeated, so neither it nor a failed `take` may leave a quota changed.
+   * Adds usage that was admitted during an outage to the hit's quota, even past the limit. `units` may be negative.
+   * Returns a receipt; given one, it does nothing if the quota has been reset since. A failed call is retried, so
+   * neither it nor a failed `take` may leave a quota changed.
    */
   addUsage?(hit: Hit, units: number, receipt: unknown): MaybePromise<unknown>;
   /**
-   * Holds slots that were admitted without the store, from when it can, and returns their receipt. It must not
-   * throw. `refund` is then called during an outage too, and has to free slots when the store is back.
+   * Records slots that were admitted during an outage as soon as it can, and returns their receipt. It must not
+   * throw. `refund` is then called during an outage too, and must release the slots when the store is back.
    */
   holdSlots?(hit: Hit): unknown;
-  /** Empties the hit's bucket and lifts its subject's ban. An override stays. */
+  /** Empties the hit's bucket and lifts its subject's ban. It keeps any override. */
   reset(hit: Hit): MaybePromise<void>;
   /** Sets the subject's override, or clears it when given undefined. */
   override(budget: Budget, subject: string, override: Override | undefined): MaybePromise<void>;
-  /** The switches that hold for every process on the store, by name. A process with traffic reads them once a second. */
+  /** The switches shared by all processes, by name. A process with traffic polls them once a second. */
   readSwitches?(): MaybePromise<Record<string, string>>;
-  /** Sets one of them until it is set again, or removes it when given undefined. */
+  /** Sets a switch with no expiry, or removes it when given undefined. */
   writeSwitch?(name: string, value: string | undefined): MaybePromise<void>;
-  /** Sets a block, or removes it when given undefined. Either way, the switch `'blocks'` gets a value that it never had. */
+  /**
+   * Sets a block, or removes it when given undefined. Either way, it must set the switch `'blocks'` to a new, unique
+   * value.
+   */
   writeBlock?(name: string, block: StoredBlock | undefined): MaybePromise<void>;
-  /** All blocks by name. A process reads them when it finds that switch changed. */
+  /** All blocks by name. A process reads them when the switch `'blocks'` changes. */
   readBlocks?(): MaybePromise<ReadonlyMap<string, StoredBlock>>;
-  /** Those that are in force, for `state()`. It may take a minute. */
+  /** The active overrides and bans, for `state()`. It may take up to a minute. */
   listOverridesAndBans?(): MaybePromise<OverridesAndBans>;
-  /** `traffic()` needs both. */
+  /** `traffic()` needs both `readValues` and `replaceValue`. */
   readValues?: ValueStore['readValues'] | undefined;
   replaceValue?: ValueStore['replaceValue'] | undefined;
-  /** Forgets everything. Only the test helpers call it. */
+  /** Deletes everything. Only the test helpers call it. */
   clear(): MaybePromise<void>;
   close(): MaybePromise<void>;
 }
 
-/** What the app lends to its store. */
+/** What the limiter provides to a store. */
 export interface StoreHost {
   readonly clock: Clock;
   /** The names of the policies with `period.current`, whose periods may change their end. */
   readonly billedPolicies?: readonly string[] | undefined;
-  /** Reports that a cap made the store drop, or decline to keep, a live bucket. */
+  /** Reports that the store evicted a live bucket, or did not keep a new one, because it is full. */
   evicted(budget: Budget): void;
-  /** Reports that a store which works may have lost counts, as in a change of primary. */
+  /** Reports that a working store may have lost counts, as in a failover. */
   countsAtRisk?(cause: string): void;
-  /** Writes an error to the app's log. */
+  /** Writes an error to the app's log, under the code `RL_CUSTOM_STORE` unless it starts with a code of its own. */
   logError?(message: string): void;
   logWarning?(message: string): void;
 }
 
-/** Describes a store. Each app calls it once, and it opens no connection. */
+/** Creates a store. Each app calls it once. It must not connect: `open` does that. */
 export type StoreFactory = (host: StoreHost) => Store;
 
-/** The store did not answer, and the call had nothing to fall back on. */
+/** Thrown when the store is unavailable and the operation has no fallback. */
 @Shared('StoreUnavailableError')
 export class StoreUnavailableError extends Error {
   override readonly name = 'StoreUnavailableError';
@@ -181,7 +191,7 @@ export type OperatorMethods = {
     Store[Name] | undefined;
 };
 
-/** A store with its failures dealt with: a hit that `onStoreFailure: 'allow'` let through has no outcome. */
+/** A store that handles its own failures. A hit that was admitted by failing open has no outcome. */
 export interface GuardedStore
   extends
     OperatorMethods,

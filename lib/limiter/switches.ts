@@ -4,7 +4,7 @@ import { readFactor } from '../meters/amount.js';
 import { scaled } from '../meters/hit.js';
 import { readLimit, type Policy } from '../policy/policy.js';
 
-/** `'shadow'` counts and reports but refuses nothing; `'off'` does nothing at all. */
+/** `'shadow'` is a dry run, which counts and reports but rejects nothing. `'off'` disables the limiter. */
 export type Enforcement = 'on' | 'shadow' | 'off';
 
 export const readEnforcement = (value: unknown, name: string): Enforcement =>

@@ -12,28 +12,31 @@ import type { PolicyHit } from './store.js';
 import { sizeOf, UNLIMITED } from '../meters/hit.js';
 import { meterOf } from '../meters/meters.js';
 
-/** Where a client stands with one budget. */
+/** A client's usage of one budget. */
 export interface Usage {
   readonly policy: string;
-  /** Set for a budget that a decorator gives a route. That of a whole controller has its first route. */
+  /** Set for a budget that a decorator gives a route. A controller's budget shows its first route. */
   readonly route?: string;
   /** `'requests'`, unless the policy names another. */
   readonly unit: string;
-  /** For each window or period, or at once. `Infinity` if there is none. */
+  /**
+   * The limit per window or period, or of concurrent requests. `Infinity` if there is none, which JSON turns into
+   * `null`.
+   */
   readonly limit: number;
-  /** The units that count now. That of a quota can be more than its limit. */
+  /** The units used. For a quota, this can exceed the limit. */
   readonly used: number;
-  /** The units that would pass now. */
+  /** The units that are still available. For a token bucket, that is out of `burst`. */
   readonly remaining: number;
-  /** The time until `remaining` grows. For a quota, that is its renewal. */
+  /** The time until `remaining` increases. For a quota, that is when it renews. */
   readonly resetMs: number;
   /** For a sliding window and a token bucket. */
   readonly windowMs?: number;
-  /** What a token bucket holds. */
+  /** The capacity of a token bucket. */
   readonly burst?: number;
-  /** A quota's present period. */
+  /** A quota's current period. */
   readonly period?: { readonly start: Date; readonly end: Date };
-  /** Set if the limit is on work under way. */
+  /** Set for a concurrency limit. */
   readonly concurrent?: true;
 }
 
@@ -79,7 +82,10 @@ interface UsageParts extends CallerRules {
 /** A budget, with its route if it is a decorator's. */
 type Listed = readonly [budget: Policy, route?: string];
 
-/** One that is enforced, and counts once for each client. Those of logins would tell how many guesses are left. */
+/**
+ * One that is enforced, and counts once for each client. Those of logins would tell an attacker how many attempts are
+ * left.
+ */
 const isForClients = ({ per, shadow, origin }: Policy): boolean =>
   per === 'subject' && !shadow && origin === undefined;
 

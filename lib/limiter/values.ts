@@ -1,12 +1,12 @@
 import type { MaybePromise } from '../core/maybe-promise.js';
 
-/** Named texts that expire, which all processes share. `traffic()` keeps its figures in them. */
+/** Named strings that expire, shared by all processes. `traffic()` keeps its statistics in them. */
 export interface ValueStore {
   /** The value of each name, or undefined. A name has letters, digits and `-_.!~*'()%@:`. */
   readValues: (names: readonly string[]) => MaybePromise<(string | undefined)[]>;
   /**
-   * In one atomic step, sets a value if the present one is `expected`, and returns whether it was. With undefined,
-   * it expects none.
+   * An atomic compare-and-set: sets a value if the current one is `expected`, and returns whether it was. With
+   * undefined, it expects no value.
    */
   replaceValue: (
     name: string,

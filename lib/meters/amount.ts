@@ -1,10 +1,10 @@
 import type { AnyRequest } from '../core/http.js';
 import { invalid, readWhole, type Whole } from '../core/validation.js';
 
-/** A whole number, or a function that works it out for each request. */
+/** A whole number, or a function that computes it for each request. */
 export type AmountOption = Whole | ((request: AnyRequest) => Whole | Promise<Whole>);
 
-/** A plan's terms. Those that it leaves out are the policy's. */
+/** The limits of a pricing plan. Omitted properties default to the policy's. */
 export interface PlanTerms {
   limit: Whole;
   windowMs?: Whole;

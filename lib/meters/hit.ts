@@ -1,6 +1,6 @@
 export type Stage = 'before-auth' | 'after-auth';
 
-/** The ways to count besides the sliding log: a calendar quota, a token bucket, and work under way at once. */
+/** The algorithms besides the sliding window: a calendar quota, a token bucket, and a concurrency limit. */
 export type Meter = 'quota' | 'bucket' | 'concurrency';
 
 /** From `startMs` up to but not including `endMs`, in Unix milliseconds. */
@@ -13,70 +13,79 @@ export interface Ban {
   readonly afterRefusals: number;
   readonly forMs: number;
   /**
-   * The ban belongs to the hit's bucket rather than to its whole subject, and its start empties that bucket.
-   * The wait is then the rest of the ban, and the caller has a full budget after it.
+   * The ban applies to the hit's bucket rather than to its whole subject, and empties that bucket when it starts. The
+   * client then waits for the rest of the ban, and has a full budget after it.
    */
   readonly perBucket?: boolean;
 }
 
-/** What a store needs to know of a policy. */
+/** The part of a policy that a store needs. */
 export interface Budget {
   /** The policy's name. */
   readonly name: string;
   /** Letters, digits and `-_.!~*'()%@`. */
   readonly id: string;
-  /** How its buckets count. Undefined for the sliding log. */
+  /** The algorithm. Undefined for the sliding window. */
   readonly meter?: Meter | undefined;
-  /** A quota has the longest length of its period here, and concurrency a minute. Refusals towards a ban count within it. */
+  /**
+   * The window. For a quota it is the longest possible period, and for concurrency a minute. Refusals count towards a
+   * ban within it.
+   */
   readonly windowMs: number;
   readonly ban?: Ban | undefined;
-  /** A caller can make up subjects before authentication, so those are the first to give way to a cap. */
+  /** A client can invent subjects before authentication, so a full store evicts those first. */
   readonly stage: Stage;
-  /** Its buckets only record the past and refuse nobody, so they give way to all others. */
+  /** Its buckets only record history and reject nobody, so a full store evicts them before all others. */
   readonly isHistory?: boolean;
 }
 
 /** One policy's charge on one bucket. A bucket is `budget.id`, `subject` and `partition` together. */
 export interface Hit {
   readonly budget: Budget;
-  /** An address or a hash: at most 39 letters, digits and `-_.:`. Overrides and bans belong to it. */
+  /** An IP address or a hash: at most 39 letters, digits and `-_.:`. Overrides and bans belong to it. */
   readonly subject: string;
-  /** A hash of the route or URL for a policy that counts those apart, and otherwise empty. */
+  /** A hash of the route or URL for a policy that counts those separately, and otherwise empty. */
   readonly partition: string;
   /** The limit, unless the subject has an override. */
   readonly limit: number;
-  /** It is 0 only on a store that has `correct`. Such a hit fits unless its bucket is in debt, and gets a receipt. */
+  /**
+   * The units to charge. It is 0 only on a store that has `correct`. Such a hit fits unless its bucket is in debt,
+   * and gets a receipt.
+   */
   readonly cost: number;
-  /** What a token bucket holds. It refills `limit` units in each window. */
+  /** The capacity of a token bucket, which refills `limit` units per window. */
   readonly burst?: number | undefined;
-  /** The calendar period in which a quota's hit counts. Each start has a bucket of its own, whose end may move. */
+  /** The period in which a quota's hit counts. Each start time has its own bucket, whose end may change. */
   readonly period?: Period | undefined;
-  /** A shadow hit that does not fit is left out, and does not hold back the others. */
+  /**
+   * Whether it is a dry run. A shadow hit that does not fit is skipped, and does not stop the others from being
+   * charged.
+   */
   readonly shadow: boolean;
-  /** Asks a peek to go by `limit` even if the subject has an override. A store may disregard it. */
+  /** Asks `peek` to use `limit` even if the subject has an override. A store may ignore it. */
   readonly ignoresOverride?: true;
 }
 
-/** How one hit fared. */
+/** The result of one hit. */
 export interface Outcome {
-  /** `'admitted'` says that this hit fits; it was spent only if it has a receipt. */
+  /** `'admitted'` means that this hit fits. It was charged only if it has a receipt. */
   readonly verdict: 'admitted' | 'refused' | 'newly-banned' | 'banned';
   /** The limit that applied: the override, if there is one. */
   readonly limit: number;
-  /** How much longer that override lasts, if it has an end and another limit than the hit. A store may leave it out. */
+  /** The time until that override expires, if it does and its limit differs from the hit's. A store may omit it. */
   readonly overrideLeftMs?: number | undefined;
   /** That override's factor, if it has one. */
   readonly factor?: number | undefined;
-  /** The units that would pass now. */
+  /** The units that are still available. */
   readonly remaining: number;
   /**
    * 0 if admitted. Otherwise the time until this hit would fit, or the window if it never will. With `overrideLeftMs`,
    * that may be under the hit's own limit, once the override has ended.
    */
   readonly retryAfterMs: number;
-  /** The time until `remaining` grows (the window, if it never will), and no more than a refusal's wait. */
+  /** The time until `remaining` increases (the window, if it never will). For a refused hit, at most `retryAfterMs`. */
   readonly resetMs: number;
-  /** What `refund` and `correct` need to find the hit again; undefined if nothing was spent. */
+  /** What `refund` and `correct` need to find the hit again. Undefined if nothing was charged. */
   readonly receipt: unknown;
 }
 

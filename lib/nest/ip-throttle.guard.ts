@@ -10,7 +10,9 @@ import { checkUnknownMessage, messageCallOf } from './gateways.js';
 import { CALL, enforce, REPLACED, type GuardContext } from './guard-context.js';
 import { SharedInNest } from './shared-class.js';
 
-/** Runs what the gate could not of the policies that come before authentication. It is ahead of every other guard. */
+/**
+ * Enforces the policies that come before authentication, where the gate middleware could not. It is the first guard.
+ */
 @SharedInNest('IpThrottleGuard')
 @Injectable()
 export class IpThrottleGuard implements CanActivate {

@@ -30,49 +30,65 @@ import { memoryStore } from '../stores/memory/memory-store.js';
 
 export interface RateLimitOptions {
   /**
-   * The defaults are `ip` and `token`, each 120 a minute. A policy without `routes.include` replaces both. Beside
-   * any others they stay, unless they are set to `false`.
+   * The policies by name. Default: `ip` and `token`, each 120 a minute. A policy without `routes.include` replaces
+   * both. Otherwise they stay, unless you set them to `false`.
    */
   policies?: PoliciesOption;
   /** The routes that are limited. Default: every route. */
   routes?: RouteOptions;
-  /** Routes that middleware serves, such as `'POST /api/auth/sign-in/*'`. Patterns can then name them. */
+  /**
+   * Routes that middleware serves rather than a controller, such as `'POST /api/auth/sign-in/*'`, so that patterns
+   * can match them.
+   */
   externalRoutes?: readonly string[];
-  /** With `'manual'`, the gate runs where the app mounts `RateLimitMiddleware`. Default: `'auto'`, ahead of all. */
+  /**
+   * Where requests are limited before authentication. Default: `'auto'`, before all middleware. With `'manual'`, it
+   * is where you mount `RateLimitMiddleware`, or in `IpThrottleGuard` if you never do.
+   */
   gate?: 'auto' | 'manual';
-  /** The most limited root fields that one GraphQL document may have. Default: 100. */
+  /** The maximum number of rate-limited root fields in one GraphQL document. Default: 100. */
   maxGraphqlFields?: Whole;
-  /** Identifies the authenticated caller. Default: the id in `request.user`, `request.auth` or the session. */
+  /** Returns the id of the authenticated user. Default: the id in `request.user`, `request.auth` or the session. */
   credential?: (request: AnyRequest) => SubjectId;
   /**
-   * The number of proxies in front of the app, or their addresses and CIDR ranges. Default: what the framework
-   * trusts, or else the proxy of a known hosting platform.
+   * The number of trusted proxies in front of the app, or their IP addresses and CIDR ranges. Default: what the
+   * framework trusts, or else the proxy of a known hosting platform.
    */
   proxies?: Whole | readonly string[];
-  /** Reads the caller's address, in place of `proxies` and the framework's `request.ip`. */
+  /** Returns the client IP. It replaces `proxies` and the framework's `request.ip`. */
   clientAddress?: (request: AnyRequest) => string | undefined;
-  /** How many leading bits of an IPv6 address make one subject. Default: 56. */
+  /** The prefix length by which IPv6 addresses are grouped into one client. Default: 56. */
   ipv6Prefix?: Whole;
-  /** Addresses and CIDR ranges whose requests are exempt. */
+  /** IP addresses and CIDR ranges whose requests are exempt. */
   allowlist?: readonly string[];
-  /** Exempts a request. It is asked at the gate and, while it is false, again in each guard. */
+  /**
+   * Returns true to exempt a request. It is called before middleware and, until it returns true, again in each guard.
+   */
   skip?: (request: AnyRequest) => boolean;
-  /** Default: `memoryStore()`. */
+  /** Where counts are kept. Default: `memoryStore()`. */
   store?: StoreFactory;
-  /** What happens while the store fails: count in each process (the default), let pass, or answer 503. */
+  /**
+   * What happens during a store outage: count in each process (`'local'`, the default), fail open (`'allow'`), or
+   * fail closed with a 503 (`'reject'`).
+   */
   onStoreFailure?: OnStoreFailure;
-  /** Default: `scopedContract()`. */
+  /** The format of the rate-limit headers and error bodies. Default: `scopedContract()`. */
   contract?: Contract;
   /**
-   * How many requests to limited routes this process takes at once, and how long a further one may queue before it
-   * gets a 503. `'auto'` is short for `{ maxInFlight: 'auto', maxWaitMs: 5000 }`. Beside a number, `maxWaitMs` is 0.
+   * Load shedding: how many requests to limited routes may be in flight in this process, and how long another may
+   * queue before it gets a 503. `'auto'` is short for `{ maxInFlight: 'auto', maxWaitMs: 5000 }`. With a fixed
+   * number, `maxWaitMs` defaults to 0.
    */
   capacity?: CapacityOption;
-  /** How the app starts; `RateLimiter.setEnforcement` changes it. Default: `'on'`. */
+  /** The mode at startup, which `RateLimiter.setEnforcement` can change. Default: `'on'`. */
   enforcement?: Enforcement;
-  /** Whether to record what `RateLimiter.traffic` shows. Default: true. */
+  /** Whether to record the statistics that `RateLimiter.traffic` returns. Default: `true`. */
   traffic?: boolean;
-  /** A name for `traffic` to show for the request's client. It is called after authentication, and stored as given. */
+  /**
+   * Returns a display name for the request's client in `traffic`, which is stored as given. It must be synchronous,
+   * and is called after authentication, only for the busiest clients. A client that is always rejected before
+   * authentication has no label. An IP address gets the label of one of its latest requests.
+   */
   label?: LabelFunction;
 }
 

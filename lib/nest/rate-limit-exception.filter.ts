@@ -6,7 +6,10 @@ import { emitException } from '../transports/websocket/messages.js';
 import { RateLimitException } from './rate-limit.exception.js';
 import { SharedInNest } from './shared-class.js';
 
-/** Sends a refusal as its contract wrote it. The module registers it for the whole app, ahead of any catch-all. */
+/**
+ * Sends a `RateLimitException` in the contract's format. The module registers it globally, before any catch-all
+ * filter.
+ */
 @SharedInNest('RateLimitExceptionFilter')
 @Catch(RateLimitException)
 export class RateLimitExceptionFilter implements ExceptionFilter {

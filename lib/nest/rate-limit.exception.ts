@@ -4,11 +4,11 @@ import { messageOfStatus, type RefusalResponse } from '../contracts/respond.js';
 import { errorMembersOf } from '../transports/graphql/refusal-error.js';
 import { SharedInNest } from './shared-class.js';
 
-/** A 429 or a 503. Its response is the contract's body; a guard has already put the headers on the response. */
+/** A 429 or a 503 from the limiter. Its response is the contract's body. A guard has already set the headers. */
 @SharedInNest('RateLimitException')
 export class RateLimitException extends HttpException {
   readonly refusal: Refusal;
-  /** `Retry-After` and whatever else only a refusal has. */
+  /** `Retry-After` and any other headers that only a rejected request gets. */
   readonly headers: Readonly<Record<string, string>>;
 
   constructor({ refusal, body, headers }: Omit<RefusalResponse, 'repeats'>) {

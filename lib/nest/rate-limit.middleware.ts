@@ -4,8 +4,8 @@ import type { HttpRequest, HttpResponse } from '../core/http.js';
 import { SharedInNest } from './shared-class.js';
 
 /**
- * The gate, for an app with `gate: 'manual'` to mount where it wants it: by `consumer.apply(RateLimitMiddleware)`,
- * or by `app.use(app.get(RateLimitMiddleware).use)`.
+ * The middleware that limits requests before authentication. With `gate: 'manual'`, mount it yourself with
+ * `consumer.apply(RateLimitMiddleware)` or `app.use(app.get(RateLimitMiddleware).use)`.
  */
 @SharedInNest('RateLimitMiddleware')
 @Injectable()

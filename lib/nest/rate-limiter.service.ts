@@ -60,26 +60,35 @@ import { SharedInNest } from './shared-class.js';
 export interface RateLimitResult {
   readonly allowed: boolean;
   readonly limit: number;
-  /** The units that would pass now. */
+  /** The units that are still available. */
   readonly remaining: number;
-  /** 0 if allowed. */
+  /** The time until a retry could succeed, or 0 if allowed. */
   readonly retryAfterMs: number;
-  /** The time until `remaining` grows. */
+  /** The time until `remaining` increases. */
   readonly resetMs: number;
-  /** Whether the cost is more than the budget can ever hold, so that no wait will help. */
+  /** Whether the cost exceeds the whole limit, so that retrying will not help. */
   readonly neverFits: boolean;
-  /** Set if `block` has shut the subject out. */
+  /** Set if the subject is blocked by `block`. */
   readonly blocked?: true;
 }
 
 export interface RateLimitReservation extends RateLimitResult {
-  /** Replaces the reserved cost with the `actual` one, or frees a concurrent slot. Only its first call counts. */
+  /**
+   * Replaces the reserved cost with the `actual` one, or releases a concurrency slot. Only the first call has an
+   * effect.
+   */
   settle(this: void, actual?: Whole | null): void;
 }
 
-/** With several policies, its figures are those of the one that has room for the fewest more such turns. */
+/**
+ * The result of `acquire`. With several policies, it describes the one with room for the fewest further turns like
+ * this.
+ */
 export interface RateLimitTurn extends RateLimitReservation {
-  /** Frees its slots, and replaces costs with what was used, such as `{ tokens: 312 }`. Only its first call counts. */
+  /**
+   * Releases any slots, and replaces the costs with actual usage, such as `{ tokens: 312 }`. Only the first call has
+   * an effect.
+   */
   settle(this: void, used?: Used): void;
 }
 
@@ -101,11 +110,17 @@ function resultOf({ limit, burst, shadow }: PolicyHit, decision: Decision | unde
 const isEntry = <T extends object>(policy: string | T): policy is T =>
   typeof policy === 'object' && policy !== null;
 
-/** The limiter for code rather than routes. Subjects are given as people know them: an address, a credential id. */
+/**
+ * Rate limiting from your own code, and runtime controls for operators. Pass a subject in its plain form, such as an
+ * IP address or a user id.
+ */
 @SharedInNest('RateLimiter')
 @Injectable()
 export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
-  /** Refusals, bans, shedding, evictions and the state of the store. A listener that throws harms no request. */
+  /**
+   * Emits refusals, bans, load shedding, evictions and store outages. A subscriber that throws does not affect any
+   * request.
+   */
   readonly events$: Observable<RateLimitEvent>;
   private readonly hits: NamedHits;
   private readonly operator: Operator;
@@ -126,7 +141,7 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     );
   }
 
-  /** Spends `cost` units if they fit. Under `onStoreFailure: 'reject'`, an outage is a `RateLimitException`. */
+  /** Charges `cost` units if they fit. If the policy fails closed, a store outage throws a `RateLimitException`. */
   async consume(policy: string, subject: SubjectRef, options?: ConsumeOptions): Promise<RateLimitResult> {
     const reading = this.engine.limiter.whenSwitchesAreCurrent();
     if (reading) await reading;
@@ -144,7 +159,7 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     return this.resultIn(reservation, hit);
   }
 
-  /** As `consume`, for work whose true cost is known afterwards, or that holds a concurrent slot. */
+  /** Like `consume`, for work whose actual cost is known only afterwards, or that holds a concurrency slot. */
   async reserve(
     policy: string,
     subject: SubjectRef,
@@ -164,8 +179,8 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
   }
 
   /**
-   * Waits until the cost fits, or all of the costs at once, and then resolves as `reserve` does. A wait that ends
-   * otherwise spends nothing, and rejects with the signal's reason or a `RateLimitWaitError`.
+   * Waits until the cost fits, or all of the costs at once, and then resolves like `reserve`. If the wait ends early,
+   * nothing is charged, and it rejects with the signal's reason or a `RateLimitWaitError`.
    */
   async acquire(
     policy: string | Costs,
@@ -184,8 +199,12 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
   }
 
   /**
-   * Replaces what a request reserved of the named policies with what it used, once. That may be long after the
-   * response, and it never throws. A figure that is no number leaves its estimate standing.
+   * Replaces a request's estimated costs with its actual usage, once for each named policy. You may call it long
+   * after the response. It never throws: an amount that is not a number leaves its estimate charged.
+   *
+   * On a token bucket, a higher amount is charged only within one window, or the time that an empty bucket takes to
+   * fill if that is longer. A status that `countIf` rejects settles at 0. In a resolver, each call settles the
+   * document's first unsettled field.
    */
   settle(request: AnyRequest, used: Readonly<Record<string, Whole | null | undefined>>): void {
     const { gate, settings, limiter } = this.engine;
@@ -207,23 +226,25 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     }
   }
 
-  /** How logs and events name a subject: its address, or the hash of its id or key. */
+  /** Returns how logs and events name a subject: its IP address, or the hash of its id or key. */
   subjectOf(policy: string, subject: SubjectRef): string {
     return this.hits.subjectOf(this.hits.budgetOf('subjectOf()', policy, undefined), subject);
   }
 
-  /** Where the request's client, or `{ user }`, stands with each budget, spending nothing. */
+  /** Returns the usage of each budget for the request's client, or for `{ user }`. It charges nothing. */
   usage(request: AnyRequest): Promise<Usage[]> {
     return usageOf(this.engine, requestOf(request as Context) ?? request);
   }
 
-  /** The busiest clients of the last hour across the fleet, and how much of their budgets requests found used. */
+  /**
+   * Returns the busiest clients of the last hour across all processes, and how much of their budgets they were using.
+   */
   async traffic(policy: string, options: BudgetOptions = {}): Promise<Traffic> {
     const { route } = readOptions(options, 'traffic()', ['route']);
     return this.engine.traffic.read(this.hits.budgetOf('traffic()', policy, route));
   }
 
-  /** What `consume` would find, spending nothing. A shadow policy shows what it would do if enforced. */
+  /** Returns what `consume` would, but charges nothing. A shadow policy shows what it would do if enforced. */
   async inspect(policy: string, subject: SubjectRef, options: ConsumeOptions = {}): Promise<RateLimitResult> {
     const { limiter, planBuckets } = this.engine;
     await limiter.whenSwitchesAreCurrent();
@@ -232,7 +253,7 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     return resultOf(hit, blocked ?? (await inspect(limiter, planBuckets, hit, subject, options)));
   }
 
-  /** Empties the subject's bucket and lifts its ban. It also takes a ban from `state()`. */
+  /** Resets the subject's count and lifts its ban. It also accepts a ban from `state()`. */
   reset(policy: string, subject: SubjectRef, options?: ResetOptions): Promise<void>;
   reset(ban: BanEntry, options?: NoteOptions): Promise<void>;
   reset(policy: string | BanEntry, subject?: SubjectRef, options: ResetOptions = {}): Promise<void> {
@@ -240,7 +261,10 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     return this.operator.reset(policy, subject, options);
   }
 
-  /** After a password reset: lets the account log in from the request's address. `name` is that of `loginPolicies`. */
+  /**
+   * Ends an account lockout for the request's IP address, as after a password reset. `name` is that of
+   * `loginPolicies`.
+   */
   async unlockLogin(
     account: string | number,
     request: AnyRequest,
@@ -262,7 +286,7 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     await logins.unlock(name, `${account}`, caller.address);
   }
 
-  /** Refuses an IP address, a range or a subject on every limited route, in every process, and also in a dry run. */
+  /** Blocks an IP address, a CIDR range or a subject on every limited route, in every process, even in a dry run. */
   block(target: BlockTarget, options: ExpiryOptions = {}): Promise<void> {
     return this.operator.block(target, options);
   }
@@ -271,7 +295,7 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     return this.operator.unblock(target, options);
   }
 
-  /** Gives one subject another limit. It is kept in the store, and applies to the hits already counted. */
+  /** Gives one subject a different limit. It is kept in the store, and requests already counted still count. */
   setOverride(policy: string, subject: SubjectRef, options: OverrideOptions | FactorOptions): Promise<void> {
     return this.operator.setOverride(policy, subject, options);
   }
@@ -288,7 +312,7 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     return this.operator.clearOverride(policy.policy, policy, { ...(subject as NoteOptions), route });
   }
 
-  /** Gives a policy another limit in every process on the store. An override still beats it. */
+  /** Changes a policy's limit in every process that shares the store. A subject's override takes precedence. */
   setLimit(
     policy: string,
     limit: Whole | OverrideOptions | FactorOptions,
@@ -302,38 +326,42 @@ export class RateLimiter implements OnModuleDestroy, OnApplicationShutdown {
     return this.operator.clearLimit(policy.policy, { ...options, route: policy.route });
   }
 
-  /** Changes what this process does with its policies, or what every process on the store does. */
+  /**
+   * Turns enforcement on, off or into a dry run, in this process or, with `everywhere`, in all that share the store.
+   */
   setEnforcement(enforcement: Enforcement, options?: SwitchOptions & { everywhere?: false }): void;
   setEnforcement(enforcement: Enforcement, options: SwitchOptions): Promise<void>;
   setEnforcement(enforcement: Enforcement, options: SwitchOptions = {}): Promise<void> {
     return this.operator.setEnforcement(enforcement, options);
   }
 
-  /** While it is on, this process or every process on the store answers 503 on each limited route. */
+  /**
+   * Turns maintenance mode on or off, in this process or, with `everywhere`, in all. Limited routes then answer 503.
+   */
   setMaintenance(on: boolean, options?: MaintenanceOptions & { everywhere?: false }): void;
   setMaintenance(on: boolean, options: MaintenanceOptions): Promise<void>;
   setMaintenance(on: boolean, options: MaintenanceOptions = {}): Promise<void> {
     return this.operator.setMaintenance(on, options);
   }
 
-  /** All that differs from the configuration: switches, limits, blocks, overrides and bans. */
+  /** Returns every runtime change to the configuration: switches, limits, blocks, overrides and bans. */
   state(): Promise<RateLimitState> {
     return this.operator.state();
   }
 
-  /** The policies as they are configured, and then each route's own budget. */
+  /** Returns the configured policies, followed by each route's own budget. */
   policies(): PolicyDescription[] {
     return this.operator.policies();
   }
 
-  /** For a health check: whether the store takes writes. It answers within the store's deadline. */
+  /** A health check: whether the store accepts writes. It resolves within the store's timeout. */
   async checkStore(): Promise<{ status: 'up' | 'down' }> {
     const { store } = this.engine;
     await store.check?.();
     return { status: store.available ? 'up' : 'down' };
   }
 
-  /** One line for each route: its policies and limits, or why it is exempt. */
+  /** Returns one line for each route: its policies and limits, or why it is exempt. */
   routeTable(): string {
     const { table, limiter } = this.engine;
     return reportRoutes(table.routes, (policy) => limiter.switches.limitOf(policy));

@@ -16,7 +16,7 @@ function watch(context: GuardContext, call: Call): void {
     expectHandler(context.getType());
 }
 
-/** The end of the call matters, and that depends on its handler. */
+/** The end of the request matters, and that depends on its handler. */
 function enforceAndWatch(context: GuardContext, call: Call): MaybePromise<true> {
   checkHandlerWatch(context.getType());
   return andThen(enforce(call, call.reach('afterAuth', call.route, call.params)), (passes) => {
@@ -26,8 +26,8 @@ function enforceAndWatch(context: GuardContext, call: Call): MaybePromise<true> 
 }
 
 /**
- * Runs the policies that come after authentication. The module puts it behind every other guard.
- * One that an app binds itself may stand before its authentication, and so leaves the work to that one.
+ * Enforces the policies that come after authentication. The module registers it after every other guard. An instance
+ * that the app binds itself might run before authentication, so it does nothing.
  */
 @SharedInNest('TokenThrottleGuard')
 @Injectable()

@@ -1,4 +1,4 @@
-/** In the order in which calls that wait are served. */
+/** In the order in which queued requests are served. */
 export const PRIORITIES = ['critical', 'normal', 'low'] as const;
 
 export type Priority = (typeof PRIORITIES)[number];

@@ -2,8 +2,9 @@ import { METHODS } from 'node:http';
 import { invalid, readList, readOptions } from '../core/validation.js';
 
 /**
- * `'/v1/*'`, `'POST /v1/auth/login'`, a GraphQL field such as `'Mutation.login'`, or a RegExp for the path. `*` stands for any text, slashes included,
- * and `:name` for a route parameter of any name. Letter case and a trailing slash do not matter.
+ * `'/v1/*'`, `'POST /v1/auth/login'`, a GraphQL field such as `'Mutation.login'`, or a RegExp for the path. `*`
+ * matches anything, including slashes, and `:name` matches a route parameter of any name. Letter case and a trailing
+ * slash do not matter.
  */
 export type RoutePattern = string | RegExp;
 

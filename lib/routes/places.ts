@@ -3,13 +3,13 @@ import type { Whole } from '../core/validation.js';
 import type { AmountOption } from '../meters/amount.js';
 import type { OwnBudgetOptions, PolicyOptions } from '../policy/policy.js';
 
-/** Budgets of a place's own, by the name of the policy that each replaces there. */
+/** Separate budgets for a method or a controller, by the name of the policy that each replaces there. */
 export type OwnBudgets = Readonly<Record<string, PolicyOptions['limit'] | OwnBudgetOptions>>;
 
 /** One cost for every policy, or a cost for each of the named ones. */
 export type CostOption = AmountOption | Readonly<Record<string, AmountOption>>;
 
-/** A decorator as it was written. Its arguments are checked at start-up, when the policies are known. */
+/** A decorator as it was written. Its arguments are checked at startup, when the policies are known. */
 export type Rule =
   | { readonly decorator: 'RateLimit'; readonly targets: readonly (Whole | OwnBudgets)[] }
   | { readonly decorator: 'SkipRateLimit'; readonly names: readonly string[]; readonly isAdmin?: true }

@@ -5,13 +5,13 @@ import type { OpenAPIObject } from './open-api.js';
 import { describeOperation, SCHEMA_NAME, type Operation } from './operation.js';
 import { routeFinder } from './route-finder.js';
 
-/** A path item also holds parameters, servers and texts. */
+/** A path item also holds parameters, servers and descriptions. */
 const isOperation = (member: unknown): member is Operation =>
   typeof member === 'object' && member !== null && 'responses' in member;
 
 /**
- * A copy of `document` in which each limited operation has its 429 and 503, the contract's headers
- * and the limits that apply. Exempt operations stay as they are.
+ * Returns a copy of the OpenAPI `document` in which each limited operation has its 429 and 503 responses, the
+ * rate-limit headers and the limits that apply. Exempt operations are unchanged.
  */
 export function withRateLimits<Document extends { paths: object }>(
   app: Pick<INestApplicationContext, 'get'>,

@@ -5,14 +5,20 @@ import { Engine } from '../nest/engine.js';
 export interface RateLimitTesting {
   /** Stops the limiter's clock, in memory or on Redis, and moves it forward. `advance(0)` only stops it. */
   advance(ms: number): void;
-  /** Forgets all counts, bans, blocks, overrides and set limits. On Redis, that is every key of ours under the store's prefix. */
+  /**
+   * Deletes all counts, bans, blocks, overrides and runtime limits. On Redis, that is every key of the limiter under
+   * the store's prefix.
+   */
   reset(): Promise<void>;
-  /** Lets every request pass, uncounted and without headers. */
+  /** Disables the limiter: every request passes, uncounted and without headers. */
   disable(): void;
   enable(): void;
 }
 
-/** Controls for the limiter of an app or a testing module. `overrideGuard` cannot reach global guards. */
+/**
+ * Returns test controls for the limiter of an app or a testing module. Use it because `overrideGuard` cannot replace
+ * global guards.
+ */
 export function rateLimitTesting(app: Pick<INestApplicationContext, 'get'>): RateLimitTesting {
   const { clock, store, limiter, blocks, features } = app.get(Engine, { strict: false });
   return {

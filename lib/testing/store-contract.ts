@@ -13,9 +13,9 @@ export interface StoreCheck {
 }
 
 /**
- * What every store must do, as checks for any test runner. The checks hold and move `host.clock`, so the
+ * The conformance tests of a store, as checks for any test runner. The checks hold and move `host.clock`, so the
  * store has to use `clock.heldMs` for its time while that is set. Some of them clear the store.
- * Those of a meter or an optional method that the store lacks are left out, and named in `skipped`.
+ * Those of an algorithm or an optional method that the store lacks are left out, and named in `skipped`.
  *
  * @example
  * const checks = storeContract(myStore());
@@ -39,7 +39,10 @@ export function storeContract(factory: StoreFactory): StoreCheck[] & { readonly 
   return Object.assign(checks, { skipped });
 }
 
-/** A store that only shows its members. A factory that depends on a hook of the test runner cannot make one yet. */
+/**
+ * A store that is only inspected for its methods. A factory that depends on a hook of the test runner cannot make one
+ * yet.
+ */
 function sampleOf(factory: StoreFactory): Store | undefined {
   try {
     const store = factory({ clock: new Clock(), evicted: () => undefined });

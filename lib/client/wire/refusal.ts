@@ -3,24 +3,24 @@ import { isSpent, readLimits } from './readings.js';
 import { isCached, parseDurationMs, wholeMs } from './values.js';
 import { chooseWaitMs, isFinal, readRetryAfterMs, refusalResetMs, spentResetMs } from './waits.js';
 
-/** `quota` and `ban` (429, 403) are about this caller, `outage` (503, 529) is about the service. */
+/** `quota` and `ban` (429, 403) concern this client, and `outage` (503, 529) concerns the whole service. */
 export type RefusalKind = 'quota' | 'ban' | 'outage';
 
-/** A response that says "not now", whichever API it came from. What the server did not say is `undefined`. */
+/** A rate-limit or outage response from any API, in one format. What the server did not say is `undefined`. */
 export interface Refusal {
   readonly kind: RefusalKind;
   readonly status: 403 | 429 | 503 | 529;
   /** The scoped contract's `scope`, such as `ip` or `token`. */
   readonly scope: string | undefined;
-  /** The names of the policies that refused: `violated-policies`, the scope, or the spent ones in `RateLimit`. */
+  /** The policies that rejected the request: `violated-policies`, the scope, or the exhausted ones in `RateLimit`. */
   readonly policies: readonly string[];
   /** The limit that was reached, per the policy's own window. */
   readonly limit: number | undefined;
-  /** The wait that the server asked for. */
+  /** The delay that the server asked for. */
   readonly retryAfterMs: number | undefined;
-  /** `true` if the server says that no wait will help this request, as when its cost can never fit. */
+  /** `true` if the server says that retrying will not help, as when the request's cost exceeds the whole limit. */
   readonly isFinal?: true | undefined;
-  /** The server's explanation, for people. */
+  /** The server's human-readable explanation. */
   readonly message: string | undefined;
 }
 
@@ -31,8 +31,8 @@ const SECONDARY_LIMIT = /\bsecondary rate limit/i;
 const SECONDARY_WAIT_MS = 60_000;
 
 /**
- * Reads a 429, a 503, a 529, or a 403 that is about a limit. Any other response gives `undefined`.
- * It never rejects, and the response's body stays readable.
+ * Parses a 429, a 503, a 529, or a 403 that reports a rate limit. Returns `undefined` for any other response. It
+ * never rejects, and the response body stays readable.
  */
 export async function parseRefusal(response: Response): Promise<Refusal | undefined> {
   const { status, headers } = response;
@@ -44,7 +44,7 @@ export async function parseRefusal(response: Response): Promise<Refusal | undefi
   if (status === 403 && !isSecondary && !namesWait(headers)) return undefined;
 
   const error = members(body.error);
-  // The retired scoped form has a string in `detail`, and the other members beside it.
+  // The retired scoped form has a string in `detail`, and the other properties beside it.
   const scoped = { ...body, ...members(body.detail) };
   const scope = text(scoped.scope);
   const readings = readLimits(headers);

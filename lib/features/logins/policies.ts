@@ -16,28 +16,40 @@ interface Allowance {
 }
 
 export interface LoginPoliciesOptions {
-  /** The login route, such as `'POST /auth/login'` or `'Mutation.login'`. Several routes share the budgets. */
+  /**
+   * The login route, such as `'POST /auth/login'` or `'Mutation.login'`. Several routes share their limits.
+   *
+   * A GET that names no account is judged by its status alone, unless this gives its method and full path. If
+   * middleware serves the login and the URL has a query string, the IP address becomes known only if a user is signed
+   * in.
+   */
   route: RoutePattern | readonly RoutePattern[];
-  /** The field that names the account, as passport-local's `usernameField` does. Default: the usual names, such as `email`, and the user of Basic authentication. */
+  /**
+   * The body field with the account name, like passport-local's `usernameField`. Default: the usual names, such as
+   * `email`, also inside `user`, `credentials`, `data` and `input`, and the user name of Basic authentication.
+   */
   field?: string;
-  /** Finds the account, in place of `field`. */
+  /** Returns the account name for a request. Use it instead of `field`. */
   account?: AccountFunction;
-  /** The start of the three policies' names. Default: `'login'`. */
+  /** The prefix of the three policies' names. Default: `'login'`. */
   name?: string;
-  /** Which attempts have failed. Default: an error, a result that says so, and a redirect that has signed nobody in. */
+  /**
+   * Returns true for a failed attempt. Default: an error, a result that reports failure, or a redirect that signed
+   * nobody in.
+   */
   countIf?: CountIf;
-  /** Default: 5 in 15 minutes. */
+  /** Failed attempts allowed for one account from one IP address. Default: 5 in 15 minutes. */
   perAccountAndAddress?: Allowance;
-  /** Default: 30 in 15 minutes. */
+  /** Failed attempts allowed from one IP address, for all accounts together. Default: 30 in 15 minutes. */
   perAddress?: Allowance;
-  /** Default: 50 an hour. */
+  /** Failed attempts allowed for one account, from all unknown IP addresses together. Default: 50 an hour. */
   perAccount?: Allowance;
 }
 
 const isExact = (pattern: RoutePattern): boolean =>
   typeof pattern === 'string' && /^\w+\s+[^\s*:]+$/.test(pattern.trim());
 
-/** The call's permit has the evidence. A GraphQL document that reaches no field has none, and goes by its status. */
+/** The request's permit has the evidence. A GraphQL document that reaches no field has none, and goes by its status. */
 const failuresOf =
   (name: string): CountIf =>
   (status, end) =>
@@ -58,9 +70,9 @@ const SPELLINGS: Record<LoginRole['role'], LoginRole['spell']> = {
 };
 
 /**
- * Three policies against password guessing, to spread into `policies`. They count failures per account and address,
- * per address and per account, so that strangers cannot guess without end. An address from which the owner has
- * logged in is not held back by what they spend.
+ * Returns three policies against brute force and credential stuffing, to spread into `policies`. They count failed
+ * logins per account and IP address, per IP address, and per account. To prevent account lockout, an attacker's
+ * failures do not count against an IP address from which the user has logged in before.
  */
 export function loginPolicies(options: LoginPoliciesOptions): Record<string, PolicyOptions> {
   const known = [

@@ -6,7 +6,7 @@ import type { Period } from '../hit.js';
 import type { Calendar, PeriodUnit } from './calendar.js';
 import { luxon } from './load-luxon.cjs';
 
-/** A period as a billing system has it. Each end is a `Date`, an ISO 8601 text or Unix milliseconds. */
+/** A billing period. `start` and `end` are each a `Date`, an ISO 8601 string or Unix milliseconds. */
 export interface BillingPeriod {
   start: Date | string | number;
   end: Date | string | number;
@@ -17,7 +17,7 @@ type MaybeBilled = BillingPeriod | null | undefined;
 
 export interface BillingOptions {
   current: (request: AnyRequest) => MaybeBilled | Promise<MaybeBilled>;
-  /** The length of the periods that follow one of an odd length, such as a trial. */
+  /** The length of the periods that follow an irregular one, such as a trial. */
   every?: PeriodUnit;
   /** An IANA name such as `'America/Sao_Paulo'`. Default: `'UTC'`. */
   timeZone?: string;

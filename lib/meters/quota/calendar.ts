@@ -9,7 +9,7 @@ import { luxon } from './load-luxon.cjs';
 
 export type { PeriodUnit };
 
-/** A moment at which a subject's periods begin, such as its billing date. With none, they follow the calendar. */
+/** A time at which a subject's periods begin, such as its billing date. Without one, they follow the calendar. */
 export type Anchor = Date | string | number | null | undefined;
 
 export interface PeriodOptions {
@@ -61,7 +61,7 @@ export class Calendar {
     return this.periodAt(wallMsOf(clock), anchorMs);
   }
 
-  /** An anchor in Unix milliseconds. A text with no offset is a time in the quota's zone. */
+  /** An anchor in Unix milliseconds. A string with no offset is a time in the quota's zone. */
   readAnchor(anchor: unknown, name: string): number | undefined {
     if (anchor === undefined || anchor === null) return undefined;
     const ms = typeof anchor === 'string' ? this.firstInstantOf(anchor.trim()) : anchor.valueOf();

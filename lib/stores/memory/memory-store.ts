@@ -16,13 +16,16 @@ import { MemoryValues } from './values.js';
 import { Shared } from '../../core/shared.js';
 
 export interface MemoryStoreOptions {
-  /** The most memory to take, with bans and overrides. Default: 128 MB, or 512 for each of a higher `maxKeys`. */
+  /**
+   * The maximum memory to use, including bans and overrides. Default: 128 MB, or 512 bytes per key if `maxKeys` is
+   * raised.
+   */
   maxBytes?: Whole;
-  /** The most buckets to keep. Default: 250,000, or one for each 512 of a higher `maxBytes`. */
+  /** The maximum number of buckets. Default: 250,000, or one per 512 bytes if `maxBytes` is raised. */
   maxKeys?: Whole;
 }
 
-/** Counts in this process. Every decision is synchronous. */
+/** A store that counts in this process's memory. Every decision is synchronous. */
 export function memoryStore(options: MemoryStoreOptions = {}): StoreFactory {
   const { maxKeys, maxBytes } = readOptions(options, 'memoryStore()', ['maxBytes', 'maxKeys']);
   const caps = capsOf(

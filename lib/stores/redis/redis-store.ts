@@ -35,17 +35,17 @@ import { readSwitches, writeSwitch } from './switches.js';
 import { redisValues } from './values.js';
 
 export interface RedisStoreOptions {
-  /** The start of every key. Apps with the same prefix share their budgets. Default: `'rl'`. */
+  /** The prefix of every Redis key. Apps with the same prefix share their counts. Default: `'rl'`. */
   prefix?: string;
-  /** How long a request waits for Redis before `onStoreFailure` decides. Default: 500. */
+  /** How long a request waits for Redis before `onStoreFailure` applies. Default: 500. */
   timeoutMs?: Whole;
-  /** The most memory that each process's copy of its counts may take. Default: 64 MB. */
+  /** The maximum memory for each process's fallback copy of its counts. Default: 64 MB. */
   maxLocalBytes?: Whole;
 }
 
 /**
- * Counts in Redis, which all processes share. `source` is a URL, ioredis options, or an ioredis client to copy
- * the settings of.
+ * A store that counts in Redis, shared by all processes. `source` is a URL, ioredis options, or an ioredis client
+ * whose settings are copied.
  */
 export function redisStore(source: RedisSource, options: RedisStoreOptions = {}): StoreFactory {
   const {

@@ -7,7 +7,7 @@ export interface RedisClient {
   duplicate(...args: never[]): unknown;
 }
 
-/** What says where Redis is: a URL, ioredis options, or an ioredis client to copy the settings of. */
+/** The Redis connection: a URL, ioredis options, or an ioredis client whose settings are copied. */
 export type RedisSource = string | RedisOptions | RedisClient;
 
 export const isClient = (source: object): source is RedisClient =>
