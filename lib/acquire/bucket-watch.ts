@@ -41,7 +41,7 @@ export class BucketWatch {
     this.marker = new TurnMarker(store, hit);
   }
 
-  /** While a test holds the clock, no call spends any time on its way. */
+  /** While a test holds the clock, requests to the upstream have no latency. */
   private get marginMs(): number {
     return this.clock.heldMs === undefined ? this.ownMarginMs : 0;
   }

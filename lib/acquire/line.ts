@@ -214,7 +214,7 @@ export class Line implements Sleeper {
     });
   }
 
-  /** Undefined for a waiter whose hits can no longer be made, as when a limit that was set in its stead has ended. */
+  /** Undefined for a waiter whose hits can no longer be made, as when a limit that was set in its place has ended. */
   private hitsOf(waiter: Waiter): PolicyHit[] | undefined {
     try {
       return waiter.acquisition.hits();

@@ -3,8 +3,8 @@ import type { Policy } from '../policy/policy.js';
 import type { PolicyHit } from '../limiter/store.js';
 
 /**
- * An upstream counts a call when it arrives, which is some time after its turn. Turns are spaced so that the upstream's
- * limit holds even if one call takes this much longer on its way than another.
+ * An upstream counts a request when it arrives, which is some time after its turn. Turns are spaced so that the
+ * upstream's limit holds even if one request takes this much longer to arrive than another.
  */
 export const DEFAULT_MARGIN_MS = 250;
 
@@ -49,11 +49,11 @@ export function waysToSpend(
   const { meter, windowMs } = hit.budget;
   if (marginMs === 0 || limit === 0 || limit === UNLIMITED) return [[hit]];
   if (meter === 'bucket') return waysOfBucket(hit, limit, factor ?? 1, marginMs);
-  // A slot is held until its call is over, and a quota has `periodEndWaitMs`.
+  // A slot is held until its request is over, and a quota has `periodEndWaitMs`.
   return meter === undefined ? [[hit, logged(hit, windowMs + marginMs, limit)]] : [[hit]];
 }
 
-/** A call that leaves as a quota's period ends may be counted in the next one, so it waits to be charged there. */
+/** A request that leaves as a quota's period ends may be counted in the next one, so it waits to be charged there. */
 export function periodEndWaitMs({ period }: PolicyHit, nowMs: number, marginMs: number): number {
   const leftMs = (period?.endMs ?? Infinity) - nowMs;
   return leftMs <= marginMs ? Math.max(1, leftMs) : 0;

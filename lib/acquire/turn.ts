@@ -18,7 +18,7 @@ export interface Turn {
   readonly grants: readonly Grant[];
 }
 
-/** What a piece of work has used: a figure, or figures by the names of policies. */
+/** The actual usage of a job: one amount, or amounts by policy name. */
 export type Used = Whole | null | Readonly<Record<string, Whole | null | undefined>>;
 
 const repeatsLeft = ({ hit, decision }: Grant): number =>
@@ -28,7 +28,7 @@ const repeatsLeft = ({ hit, decision }: Grant): number =>
 export const tightestOf = ({ grants }: Turn): Grant =>
   grants.reduce((tightest, grant) => (repeatsLeft(grant) < repeatsLeft(tightest) ? grant : tightest));
 
-/** A bare figure is for the one policy that is no slot. */
+/** A bare amount is for the one policy that is not a concurrency limit. */
 function figuresOf({ grants }: Turn, used: Used | undefined): Exclude<Used, Whole | null> {
   if (used === undefined) return {};
   const names = grants.map(({ hit }) => hit.budget.declaredName);

@@ -39,7 +39,7 @@ export class Waiter {
     signal.addEventListener('abort', this.abort);
   }
 
-  /** A turn that comes too late is given back. */
+  /** A turn that comes too late is refunded. */
   serve(turn: Turn): void {
     if (this.hasEnded) return turn.reservation.cancel();
     this.end();

@@ -21,7 +21,7 @@ const MAX_WAITERS_IN_A_LINE = 10_000;
 /** A line may take this share of the places that the others leave, so that long lines leave room for new ones. */
 const SHARE_OF_FREE_PLACES = 0.2;
 
-/** The app's switches as they bear on someone else's limit, which only a test may turn off. */
+/** The app's switches as they affect someone else's limit, which only a test may turn off. */
 const outboundView = (switches: Switches): Switches =>
   new Proxy(switches, {
     get(target, name): unknown {
@@ -44,7 +44,7 @@ export class WaitingRoom implements Room {
   private arrivals = 0;
   /** It listens to the app's events only while it has lines, since events are made only for a listener. */
   private stopListening: (() => void) | undefined;
-  /** While the app is closing, a request that is under way still gets a turn that needs no wait. */
+  /** While the app is closing, a request that is in flight still gets a turn that needs no wait. */
   private phase: 'open' | 'closing' | 'closed' = 'open';
 
   constructor(
@@ -120,7 +120,7 @@ export class WaitingRoom implements Room {
     };
   }
 
-  /** Ends every wait. Resolves when the store has been told of all that was given back. */
+  /** Ends every wait. Resolves when the store has been told of every refund. */
   async enter(phase: 'closing' | 'closed'): Promise<void> {
     if (this.phase !== 'closed') this.phase = phase;
     for (const line of this.lines.values()) line.failAll(closedError);

@@ -2,13 +2,13 @@ import { coded, CodedError } from '../core/codes.js';
 import { messageOf, type Notices } from '../core/log.js';
 import { withVersion } from './versions.js';
 
-/** Something that the limiter needs of another package, and that the package does not promise. */
+/** Undocumented behaviour of another package that the limiter depends on. */
 export interface Reliance {
   /** The package. */
   readonly on: string;
   /** What is needed, to follow "expects that". */
   readonly that: string;
-  /** What happens without it, if every limit still holds. A reliance with none stops the start or the request. */
+  /** What happens without it, if every limit is still enforced. If this is not set, a broken reliance throws. */
   readonly lesserLoss?: string;
 }
 
@@ -29,7 +29,7 @@ export function rely(holds: unknown, reliance: Reliance): asserts holds {
   if (!holds) throw broken(reliance);
 }
 
-/** Tries a reliance out. It is broken if `probe` returns false or throws. */
+/** Tests a reliance. It is broken if `probe` returns false or throws. */
 export function tryOut(reliance: Reliance, probe: () => boolean): void {
   let holds: boolean;
   try {
@@ -40,7 +40,7 @@ export function tryOut(reliance: Reliance, probe: () => boolean): void {
   rely(holds, reliance);
 }
 
-/** The checks that belong to one app: those that write to its log, and those that wait for the end of its start. */
+/** The checks that belong to one app: those that write to its log, and those that wait for the end of startup. */
 export class Reliances {
   private readonly awaited = new Set<{ readonly reliance: Reliance }>();
 
@@ -52,7 +52,7 @@ export class Reliances {
     else if (!holds) this.notices.error(coded(CODE, describe(reliance)));
   }
 
-  /** For a call that a package is to make while the app starts. Returns the function that says it has. */
+  /** For a function that a package must call during startup. Returns the function that records the call. */
   expectCall(reliance: Reliance): () => void {
     const call = { reliance };
     this.awaited.add(call);

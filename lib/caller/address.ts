@@ -8,7 +8,7 @@ type Address = ipaddr.IPv4 | ipaddr.IPv6;
 /** Well above the longest IPv6 address with a zone and a port. */
 const MAX_LENGTH = 100;
 
-/** Some proxies forward `[address]`, `[address]:port` or `a.b.c.d:port`. */
+/** Some proxies forward `[ip]`, `[ip]:port` or `a.b.c.d:port`. */
 const WITH_PORT = /^\[(.+)\](?::\d+)?$|^([\d.]+):\d+$/;
 
 /** The IPv6 ranges that carry an IPv4 address: where its bytes start, and the mask that hides them. */
@@ -31,7 +31,7 @@ function unwrap(address: Address): Address {
   return bytes[0] === mask ? address : new ipaddr.IPv4(bytes.map((byte) => byte ^ mask));
 }
 
-/** The address that `text` spells, with an IPv4 address taken out of any IPv6 wrapping. */
+/** Parses an IP address, and unwraps an IPv4 address from any IPv6 form. */
 function parseAddress(text: string, read = unwrap): Address | undefined {
   if (text.length > MAX_LENGTH) return undefined;
   try {
@@ -41,7 +41,7 @@ function parseAddress(text: string, read = unwrap): Address | undefined {
   }
 }
 
-/** The one spelling under which an address is counted, or undefined if `text` is no address. */
+/** The canonical form under which an IP address is counted, or undefined if `text` is not one. */
 export function addressSubject(text: string, ipv6Prefix: number): string | undefined {
   if (isIPv4(text)) return text;
   const address = parseAddress(text);
@@ -53,7 +53,7 @@ export function addressSubject(text: string, ipv6Prefix: number): string | undef
   return new ipaddr.IPv6(network).toString();
 }
 
-/** Whether `text` is an address on the open internet, rather than a private, loopback or link-local one. */
+/** Whether `text` is an IP address on the open internet, rather than a private, loopback or link-local one. */
 export const isPublicAddress = memoize((text) => parseAddress(text)?.range() === 'unicast');
 
 function readRange(entry: string, name: string): [Address, number] {
@@ -69,7 +69,7 @@ function readRange(entry: string, name: string): [Address, number] {
   }
 }
 
-/** Turns a list of addresses and CIDR ranges into a test of whether an address is in it. */
+/** Turns a list of IP addresses and CIDR ranges into a function that tests whether it contains an IP address. */
 export function readAddressList(entries: readonly string[], name: string): (text: string) => boolean {
   const ranges = readList(entries, name).map((entry, index) => readRange(entry, `${name}[${index}]`));
   return memoize((text) => {

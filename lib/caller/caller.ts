@@ -8,11 +8,14 @@ export interface CallerRules {
   readonly skip: ((request: HttpRequest) => boolean) | undefined;
 }
 
-/** Where a request comes from, and whether it is exempt. `identify` and `askSkip` throw what a function of the app's throws. */
+/**
+ * Where a request comes from, and whether it is exempt. `identify` and `askSkip` throw what a user-supplied function
+ * throws.
+ */
 export class Caller {
-  /** The subject of the caller's address. */
+  /** The subject for the client IP. */
   address = '';
-  /** The address as it was reported; undefined if the app's function gave none, and the peer stands in. */
+  /** The client IP as it was reported. Undefined if `clientAddress` returned none, in which case the peer's is used. */
   reported: string | undefined = undefined;
   isExempt = false;
   /** Node forgets it when a stream of HTTP/2 is cancelled. */
@@ -27,12 +30,12 @@ export class Caller {
     this.peer = source.incoming.socket.remoteAddress;
   }
 
-  /** Whether the address that it has now is likely to be the one that the guard will see. */
+  /** Whether the current client IP is likely to be the one that the guard will see. */
   get isKnownAtGate(): boolean {
     return this.reported !== undefined && !this.awaitsAddress;
   }
 
-  /** The gate asks, and the first guard asks afresh: middleware has run in between. */
+  /** Called at the gate, and again in the first guard, because middleware has run in between. */
   identify(): void {
     this.isExempt = false;
     if (this.address === '' || this.rules.addresses.mayHaveChanged(this.source.incoming, this.forwardedFor))
@@ -46,7 +49,7 @@ export class Caller {
     this.isExempt ||= Boolean(atOnce(this.rules.skip!(this.source.request), 'skip', 'true or false'));
   }
 
-  /** Whether the gate may hold it to what its address has used up, even on a route that looks free. */
+  /** Whether the gate may apply what its IP address has used up, even on a route that looks exempt. */
   mayBeHeldAtGate(): boolean {
     try {
       if (this.address === '') this.identify();
@@ -56,7 +59,7 @@ export class Caller {
     return !this.isExempt && !this.awaitsAddress;
   }
 
-  /** Whether it has come through a proxy whose callers get their addresses from middleware. */
+  /** Whether it came through a proxy for which middleware sets the client IP. */
   private get awaitsAddress(): boolean {
     return this.isPeer && this.rules.addresses.isProxyToMiddleware(this.peer);
   }

@@ -41,8 +41,8 @@ const MAX_PROXIES_TO_MIDDLEWARE = 1000;
 
 const LAST_HOP = countingHops(1);
 
-/** A chain of strangers (documentation addresses), longer than any real chain of proxies. */
-const STRANGERS = Array.from({ length: 24 }, (_, hop) => `198.51.100.${hop + 1}`);
+/** A chain of untrusted IP addresses from the documentation range, longer than any real chain of proxies. */
+const UNTRUSTED = Array.from({ length: 24 }, (_, hop) => `198.51.100.${hop + 1}`);
 
 /** How the framework's `request.ip` works, as the app has set it up. */
 interface Habits {
@@ -51,24 +51,24 @@ interface Habits {
   readonly readsOtherHeaders: boolean;
 }
 
-/** Fastify does not show its setting, so each framework is asked what it makes of a chain of strangers. */
+/** Fastify does not expose its setting, so each framework is probed with a chain of untrusted IP addresses. */
 function habitsOf(addressOf: AddressOf): Habits {
   let readsOtherHeaders = false;
   const get = (_headers: object, name: PropertyKey): string | undefined => {
-    if (name === 'x-forwarded-for') return STRANGERS.join();
+    if (name === 'x-forwarded-for') return UNTRUSTED.join();
     readsOtherHeaders = true;
     return undefined;
   };
-  const socket = { remoteAddress: STRANGERS.at(-1) } as Socket;
+  const socket = { remoteAddress: UNTRUSTED.at(-1) } as Socket;
   const address = addressOf({ headers: new Proxy({}, { get }), socket });
-  return { trustsEveryHop: address === STRANGERS[0], readsOtherHeaders };
+  return { trustsEveryHop: address === UNTRUSTED[0], readsOtherHeaders };
 }
 
-/** Finds the caller's address, and never lets a caller choose it. */
+/** Finds the client IP, and never lets a client spoof it. */
 export class ClientAddress {
   readonly advice: ProxyAdvice;
   private readonly hosting = hostingOf(process.env);
-  /** The peers whose requests middleware has given other addresses. */
+  /** The peers for whose requests middleware has changed the client IP. */
   private readonly proxiesToMiddleware = new Set<string>();
   /** The connections of trusted proxies. To ask the framework about one again costs as much as all the counting. */
   private readonly fromProxies = new WeakSet<Socket>();
@@ -83,7 +83,7 @@ export class ClientAddress {
     this.advice = new ProxyAdvice(settings.isProxy, notices);
   }
 
-  /** The address as it was reported, which may be any text. Undefined if the app's function gives none. */
+  /** The client IP as it was reported, which may be any string. Undefined if `clientAddress` returns none. */
   of(source: RequestSource, peer: string | undefined, forwardedFor: string | undefined): string | undefined {
     const { clientAddress, isProxy } = this.settings;
     // On a platform, only its health checks come without the header.
@@ -98,7 +98,7 @@ export class ClientAddress {
     return this.byFramework(request, peer, forwardedFor) ?? '';
   }
 
-  /** A request that an allowlisted address only passes on is not that address's own. */
+  /** A request that an allowlisted IP address only forwards is not exempt. */
   isAllowlisted(address: string | undefined, request: HttpRequest): boolean {
     if (!this.settings.isAllowlisted?.(address ?? request.socket.remoteAddress ?? '')) return false;
     const forwarded = forwardedBy(address, request);
@@ -114,7 +114,7 @@ export class ClientAddress {
     return false;
   }
 
-  /** What is no address must not be a new bucket: it counts against the peer that sent it. */
+  /** A value that is not an IP address must not get a new bucket: it counts against the peer that sent it. */
   subjectOf(address: string | undefined, peer: string | undefined): string {
     if (address !== undefined && isIPv4(address)) return address;
     return this.parse(address ?? '') ?? this.parse(peer ?? '') ?? 'unknown';
@@ -133,7 +133,7 @@ export class ClientAddress {
     return this.proxiesToMiddleware.has(peer ?? '');
   }
 
-  /** Middleware has changed a request's address. If that was its `peer`'s, the peer is a proxy and not a caller. */
+  /** Middleware has changed a request's client IP. If that was its `peer`'s, the peer is a proxy and not a client. */
   moved(peer: string | undefined): void {
     const proxies = this.proxiesToMiddleware;
     if (peer !== undefined) proxies.add(peer);

@@ -6,7 +6,7 @@ import type { SubjectId } from '../policy/policy.js';
 import { textOf } from './identifier.js';
 import { SESSION_COOKIE, USER_PLACES, type Holder } from './user-places.js';
 
-type Members = Readonly<Record<string, unknown>>;
+type Properties = Readonly<Record<string, unknown>>;
 
 /** In order of precedence. Changing the order would move users to other budgets. */
 const ID_NAMES = ['credentialId', 'sub', 'id', 'userId', 'user_id', 'uid', '_id', 'nameID'];
@@ -19,18 +19,18 @@ const hasCredential = (headers: HttpRequest['headers']): boolean => {
   return headers.authorization !== undefined || SESSION_COOKIE.test(headers.cookie ?? '');
 };
 
-const isMembers = (value: unknown): value is Members => typeof value === 'object' && value !== null;
+const isObject = (value: unknown): value is Properties => typeof value === 'object' && value !== null;
 
 /** SAML makes such a `nameID` afresh for each login. */
-const isTransient = ({ nameIDFormat }: Members): boolean =>
+const isTransient = ({ nameIDFormat }: Properties): boolean =>
   typeof nameIDFormat === 'string' && nameIDFormat.endsWith(':transient');
 
 /** Clerk, Logto and WorkOS describe a visitor with an object too. */
 const isSignedOut = (user: unknown): boolean =>
-  isMembers(user) && (user.isAuthenticated === false || user.authenticated === false);
+  isObject(user) && (user.isAuthenticated === false || user.authenticated === false);
 
 function ownIdOf(user: unknown): string | undefined {
-  if (!isMembers(user)) return typeof user === 'boolean' ? undefined : (textOf(user, 'user') ?? undefined);
+  if (!isObject(user)) return typeof user === 'boolean' ? undefined : (textOf(user, 'user') ?? undefined);
   for (const name of ID_NAMES) {
     const value = user[name];
     const id = value === undefined ? undefined : textOf(value, 'user');
@@ -41,7 +41,7 @@ function ownIdOf(user: unknown): string | undefined {
 
 /** A user may be an id itself, or wrap the user proper or the token's claims. */
 const idOf = (user: unknown): string | undefined =>
-  ownIdOf(user) ?? (isMembers(user) ? (ownIdOf(user.user) ?? ownIdOf(user.payload)) : undefined);
+  ownIdOf(user) ?? (isObject(user) ? (ownIdOf(user.user) ?? ownIdOf(user.payload)) : undefined);
 
 function idIn(holder: object | undefined): string | undefined {
   if (holder === undefined) return undefined;
@@ -59,7 +59,7 @@ export class Credentials {
     private readonly notices: Notices,
   ) {}
 
-  /** The caller's id. On Fastify, what middleware sets is on Node's request. */
+  /** The client's id. On Fastify, what middleware sets is on Node's request. */
   idOf(request: HttpRequest): string | undefined {
     if (this.option === undefined) return idIn(request) ?? idIn(request.raw);
     const id = textOf(this.option(request), 'credential');
@@ -87,7 +87,7 @@ export class Credentials {
       return undefined;
     }
     this.notices.warn(unknownShape(...found), 'unknown shape');
-    // The scheme's letter case and the spaces are the caller's to choose.
+    // The scheme's letter case and the spaces are the client's to choose.
     const value = authorization?.trim().replace(/^\S+\s+([^\s,]+).*/s, '$1');
     return value ? `authorization ${value}` : `address ${address}`;
   }
@@ -98,14 +98,14 @@ function userIn(request: HttpRequest): [place: string, user: unknown] | undefine
     for (const place of USER_PLACES) {
       const user = place.read(holder as Holder);
       if (!user || isSignedOut(user)) continue;
-      if (place.needsAuthorization && !(isMembers(user) && request.headers.authorization)) continue;
+      if (place.needsAuthorization && !(isObject(user) && request.headers.authorization)) continue;
       return [`${holder === request ? 'request' : 'request.raw'}.${place.name}`, user];
     }
   }
   return undefined;
 }
 
-/** It names members and shows none of their values, which may be secret. Only the app knows which of them lasts. */
+/** It lists property names but no values, which may be secret. Only the app knows which of them is stable. */
 function unknownShape(place: string, user: unknown): Coded {
   const names = Object.keys(user as object)
     .filter((name) => /^[\w$]{1,40}$/.test(name))

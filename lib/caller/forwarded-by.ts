@@ -12,13 +12,13 @@ const OTHER_HEADERS: Record<string, string> = {
 /** Proxies on one machine connect from 127.0.0.1. Another loopback address is a local client's own. */
 const LOCAL_CLIENT = /^127\.(?!0\.0\.1$)/;
 
-/** What a request says of its way to the app. Its client can make that way look longer, but never shorter. */
+/** The proxy chain that a request reports. Its client can make the chain look longer, but never shorter. */
 export interface Forwarding {
   /** The IP address at the far end. */
   readonly client: string;
   /** The hops before that, starting with the peer. */
   readonly via: readonly string[];
-  /** How many of those the present setting trusts. The next one is counted. */
+  /** How many of those the current setting trusts. The next one is counted. */
   readonly trusted: number;
   /** If the request has no `X-Forwarded-For`: the code that reads the header which names its client. */
   readonly headerCode?: string;
@@ -43,7 +43,7 @@ export function farEnd(hops: readonly string[], start: number): number {
   return end;
 }
 
-/** On whose behalf an IP address says that it calls, through however many proxies. Undefined if on its own. */
+/** The client that an IP address claims to forward for, through any number of proxies. Undefined if it claims none. */
 export function forwardedBy(
   address: string | undefined,
   { headers, socket }: HttpRequest,
@@ -53,7 +53,7 @@ export function forwardedBy(
   if (forwardedFor !== undefined) {
     const hops = [peer, ...hopsOf(forwardedFor)];
     const index = hops.indexOf(address ?? peer);
-    // A proxy on the client's own machine repeats the address.
+    // A proxy on the client's own machine repeats the IP address.
     const next = index < 0 ? -1 : hops.findIndex((hop, at) => at > index && hop !== hops[index]);
     if (next < 0) return undefined;
     const end = farEnd(hops, next);

@@ -52,7 +52,7 @@ export class ObservedChains {
     return true;
   }
 
-  /** Whether that IP address has called for itself. */
+  /** Whether that IP address has sent requests of its own. */
   isClient(subject: string): boolean {
     return this.clients.has(subject);
   }

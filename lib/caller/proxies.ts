@@ -1,7 +1,7 @@
 import { readAddressList } from './address.js';
 import { invalid, readWhole, type Whole } from '../core/validation.js';
 
-/** Whether the hop that is `index` steps from the app is a proxy of its own. A Unix socket's peer has no address. */
+/** Whether the hop that is `index` steps from the app is a proxy of its own. A Unix socket's peer has no IP address. */
 export interface IsProxy {
   (address: string | undefined, index: number): boolean;
   readonly isList?: boolean;
@@ -15,7 +15,7 @@ export const countingHops =
   (_address, index) =>
     index < count;
 
-/** A number, or addresses and ranges: as a list, or with commas as the environment gives them. */
+/** A hop count, or IP addresses and ranges: as an array, or comma-separated as in an environment variable. */
 export function readProxies(proxies: Whole | readonly string[], name: string): IsProxy {
   if (typeof proxies === 'number' || (typeof proxies === 'string' && /^\s*\d+\s*$/.test(proxies))) {
     return countingHops(readWhole(proxies, name, 0, MAX_PROXIES));

@@ -12,7 +12,7 @@ const MAX_HEADER_PROXIES = 100;
 
 const LIST = 'proxies: [';
 
-/** The words that apply a setting. */
+/** The sentence that tells how to apply a setting. */
 export function instructionFor(setting: string): string {
   const instruction = `set ${setting} in the options of RateLimitModule.`;
   if (!setting.startsWith(LIST)) return instruction;
@@ -24,7 +24,7 @@ export function instructionFor(setting: string): string {
 
 /**
  * Works out the setting that would tell forwarded clients apart, and under which none of those seen so far could
- * choose its IP address. If a later request shows that one could, a warning corrects the advice.
+ * spoof its IP address. If a later request shows that one could, a warning corrects the advice.
  */
 export class ProxyAdvice {
   private readonly chains = new ObservedChains();

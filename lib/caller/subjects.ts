@@ -28,7 +28,7 @@ export const bearerSubjectOf = ({ headers }: HttpRequest): string | undefined =>
 export function partitionOf({ per }: Policy, { identity }: Route, params: Params | undefined): string {
   if (per === 'subject') return '';
   const names = per === 'url' ? Object.keys(params ?? {}).sort() : [];
-  // Express gives a wildcard's value as a list of segments, and Fastify as a text.
+  // Express gives a wildcard's value as a list of segments, and Fastify as a string.
   const values = names.map((name) => [params![name]].flat().join('/').toLowerCase().replace(/\/$/, ''));
   return digest(JSON.stringify([identity, ...values]), 11);
 }
@@ -77,7 +77,7 @@ export class Subjects {
     );
   }
 
-  /** Stands in for a key that could not be read, so that the request counts and strangers stay apart. */
+  /** Replaces a key that could not be read, so that the request counts and unrelated clients do not share a bucket. */
   ofAddress(address: string): string {
     return digest(`address ${address}`);
   }

@@ -26,7 +26,7 @@ interface ClerkAuth {
   readonly userId?: unknown;
 }
 
-/** What the libraries put on a request. Any member may be of another type than it has here. */
+/** What the libraries put on a request. Any property may be of another type than it has here. */
 export interface Holder {
   readonly user?: { readonly claims?: unknown };
   readonly auth?: ClerkAuth;

@@ -40,12 +40,12 @@ export async function prepareCall(
   }
 
   // Any init resets the referrer of a Request, unless it names it again.
-  const members = { ...init, headers, referrer, referrerPolicy };
+  const properties = { ...init, headers, referrer, referrerPolicy };
   const body = await unlessAborted(replayableBody(request, init?.body), signal);
   const safe = idempotent || Boolean(headers.get('idempotency-key'));
   return {
     request,
-    init: { ...members, body },
+    init: { ...properties, body },
     signal,
     given: [input, init],
     repeat: body === undefined ? 'never' : safe ? 'always' : 'if-never-left',

@@ -1,4 +1,7 @@
-/** What a client sent is past one of the limiter's limits. It has the shape of `http-errors`, which Nest answers with its status. */
+/**
+ * A client's input exceeds one of the limiter's limits. It is a response to the client, in the shape of
+ * `http-errors`, so it has no `RL_` code.
+ */
 export class InputLimitError extends Error {
   override readonly name = 'InputLimitError';
   readonly status = 400;

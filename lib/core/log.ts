@@ -19,7 +19,7 @@ export function messageOf(error: unknown): string {
   }
 }
 
-/** Says each thing once, however many requests meet it. */
+/** Logs each message once, however many requests cause it. */
 export class Notices {
   private readonly said = new Set<string>();
 

@@ -21,7 +21,9 @@ export const allOf = <T extends readonly unknown[]>(
 ): MaybePromise<{ -readonly [K in keyof T]: Awaited<T[K]> }> =>
   values.some((value) => value instanceof Promise) ? Promise.all(values) : (values as never);
 
-/** What a function of the app's must give at once. A promise is a mistake, and must not reject unhandled. */
+/**
+ * Checks that a user-supplied function returned synchronously. A promise is a mistake, and must not reject unhandled.
+ */
 export function atOnce<T>(value: T, source: string, expected: string): T {
   if (typeof (value as PromiseLike<unknown> | undefined)?.then !== 'function') return value;
   Promise.resolve(value).catch(() => undefined);

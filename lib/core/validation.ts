@@ -19,7 +19,7 @@ export class RateLimitConfigError extends Error {
 export const configError = (code: Code, text: string): RateLimitConfigError =>
   new RateLimitConfigError(coded(code, text));
 
-/** A whole number, or its digits as the environment gives them. */
+/** A whole number, or a string of digits such as an environment variable. */
 export type Whole = number | string;
 
 export const quoteAll = (names: Iterable<string>): string =>

@@ -38,7 +38,7 @@ export function collectHits(sources: readonly HitSource[], context: HitContext):
 }
 
 /**
- * The one maker of hits. It is synchronous unless a function of the app's is not. A function that fails does not
+ * The one maker of hits. It is synchronous unless a user-supplied function is not. A function that fails does not
  * make a request free: the hit is made all the same, and the context is told.
  */
 export class Hits {

@@ -94,7 +94,9 @@ function amend(
   });
 }
 
-/** To a store, a hit's limit is for ever. This gives a refusal that would outlast a set limit the wait that follows it. */
+/**
+ * To a store, a hit's limit is forever. This gives a refusal that would outlast a set limit the wait that follows it.
+ */
 export function withLaterWaits(
   limiter: Limiter,
   hits: readonly PolicyHit[],

@@ -7,7 +7,7 @@ export const MAX_WINDOWS = 32;
 const prefixOf = ({ id }: Policy): string => `window:${id}:`;
 
 /**
- * The windows that the plans of each policy have had, anywhere in the fleet. A plan with a window of its own counts in
+ * The windows that the plans of each policy have had, in any process. A plan with a window of its own counts in
  * buckets of its own, which `reset` and `inspect` have to find without a request. Each is kept as a switch.
  */
 export class PlanWindows {
@@ -25,7 +25,7 @@ export class PlanWindows {
     });
   }
 
-  /** Takes note of a plan's budget that is about to be charged. */
+  /** Records a plan's budget that is about to be charged. */
   add(budget: Policy): void {
     if (this.checked.has(budget)) return;
     this.checked.add(budget);

@@ -67,7 +67,7 @@ function lifetimeMsOf({ hit, decision }: Charge): number {
 
 const NONE: readonly never[] = [];
 
-/** A budget that work under way has helped to fill may have room again in a moment. */
+/** A budget that work in flight has helped to fill may have room again in a moment. */
 function soonerIfUnderWay(outcome: Outcome | undefined, slots: Outcome | undefined): Outcome | undefined {
   if (outcome?.verdict !== 'refused' || slots === undefined || slots.remaining === slots.limit)
     return outcome;
@@ -76,11 +76,11 @@ function soonerIfUnderWay(outcome: Outcome | undefined, slots: Outcome | undefin
 }
 
 /**
- * The hits that one piece of work holds, and the only way to spend. A hit has one ending at most: it is given
- * back, settled at its true cost, or freed if it is a slot. With none, it stands.
+ * The hits that one piece of work holds, and the only way to spend. A hit has one ending at most: it is refunded,
+ * settled at its true cost, or freed if it is a slot. With none, it stands.
  */
 export class Reservation {
-  /** Why the work may not go on: a caller's budget, or the state of the service. */
+  /** Why the work may not go on: a client's budget, or the state of the service. */
   refusal: 'budget' | OutageReason | undefined = undefined;
   /** Whether it has had a hit on which the end of the work bears. */
   awaitsEnd = false;
@@ -184,12 +184,12 @@ export class Reservation {
     other.setCharges(NONE);
   }
 
-  /** Gives everything back. The decisions stay, and show the budgets as they now are. */
+  /** Refunds everything. The decisions stay, and show the budgets as they now are. */
   cancel(): void {
     for (const charge of this.charges) this.refund(charge);
   }
 
-  /** Turns the work away for the service's sake, which costs its caller nothing. */
+  /** Rejects the work with a 503, which costs its client nothing. */
   shed(reason: OutageReason): void {
     this.refusal = reason;
     this.cancel();
@@ -202,8 +202,8 @@ export class Reservation {
   }
 
   /**
-   * Makes a policy's hit count for what the work really `used`. It comes after the work, and so never throws: what
-   * is no figure leaves the estimate. Returns false if there is no hit left to settle.
+   * Makes a policy's hit count for what the work really `used`. It comes after the work, and so never throws: an
+   * amount that is not a number leaves the estimate charged. Returns false if there is no hit left to settle.
    */
   settle(policy: string, used: unknown): boolean {
     const open = this.charges.filter(
@@ -258,7 +258,7 @@ export class Reservation {
     for (const charge of this.charges) this.forgetUnjudged(charge);
   }
 
-  /** Frees these slots, or all: the work is no longer under way. */
+  /** Frees these slots, or all: the work is no longer in flight. */
   freeSlots(hits?: readonly PolicyHit[]): void {
     for (const charge of this.charges) {
       if (charge.receipt === undefined || !isSlot(charge) || hits?.includes(charge.hit) === false) continue;

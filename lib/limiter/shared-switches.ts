@@ -119,7 +119,7 @@ export class SharedSwitches {
       this.failure = undefined;
     } catch (error) {
       this.failure = { error };
-      // They stay as they are while the store is away, and its outage is reported elsewhere.
+      // They stay as they are while the store is down, and its outage is reported elsewhere.
       this.readAtMs = this.clock.runningMs();
     }
   }

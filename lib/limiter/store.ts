@@ -12,7 +12,7 @@ export type { MaybePromise };
 
 export const DEFAULT_TIMEOUT_MS = 500;
 
-/** The subject of what belongs to no caller: the health probe and the switches. */
+/** The subject of what belongs to no client: the health probe and the switches. */
 export const NOBODY = '-';
 
 /** A hit as the limiter makes it, with the whole policy behind its budget. */

@@ -25,7 +25,7 @@ const LIMIT = 'limit:';
 
 export const limitSwitchOf = ({ id }: Policy): string => LIMIT + id;
 
-/** How long callers are told to stay away, before jitter. */
+/** How long clients are told to stay away, before jitter. */
 const DEFAULT_WAITS_MS = { capacity: 1000, store: 2000, maintenance: 30_000 };
 
 /** Checks a value that may come from a store. Undefined for a name that is none of these switches. */
@@ -48,7 +48,7 @@ function readSwitch(name: string, value: SwitchValue): SwitchValue | undefined {
 
 /**
  * What an operator changes while the app runs, as it stands in this process. A switch that is set here hides the
- * fleet's, until it expires or the fleet's is set again. With neither, the app is as it was configured.
+ * shared one, until it expires or the shared one is set again. With neither, the app is as it was configured.
  */
 export class Switches {
   /** Set by `rateLimitTesting().disable()`. Unlike `enforcement`, it holds for `acquire` too. */
@@ -111,7 +111,7 @@ export class Switches {
     return this.current(name);
   }
 
-  /** Whether the value that is in force is the fleet's. */
+  /** Whether the value that is in force is the shared one. */
   isEverywhere(name: string): boolean {
     return this.find(name) !== undefined && !this.own.has(name);
   }
@@ -122,7 +122,7 @@ export class Switches {
     this.update();
   }
 
-  /** Takes note that a value which was set here is now the fleet's. */
+  /** Records that a value which was set here is now the shared one. */
   share(name: string, value: SwitchValue | undefined): void {
     if (this.own.get(name) === value) this.own.delete(name);
     this.setForFleet(name, value);

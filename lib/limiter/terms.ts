@@ -37,7 +37,7 @@ interface Term<T> {
   read(this: void, value: unknown, name: string): T;
 }
 
-/** Finds one policy's terms for each request. Where a function of the app's fails, its term gets a stand-in. */
+/** Finds one policy's terms for each request. Where a user-supplied function fails, its term gets a stand-in. */
 export class PolicyTerms<Context extends Evaluator> {
   /** The highest limit that the policy's function has given. It refuses nobody whom the function would admit. */
   private highestLimit = 0;

@@ -15,8 +15,8 @@ export interface TimedHit {
 }
 
 /**
- * One subject's count under one meter, in memory. The store reaches verdicts and waits from these members, alike for
- * all meters. Each meter's Lua gives the same answers in Redis.
+ * One subject's count under one algorithm, in memory. The store derives verdicts and waits from these properties, in
+ * the same way for all algorithms. Each algorithm's Lua gives the same answers in Redis.
  */
 export interface Bucket {
   readonly budget: Budget;
@@ -25,7 +25,7 @@ export interface Bucket {
   readonly period?: Period;
   /** The units in use, as of the last `advance` or `prune`. */
   readonly used: number;
-  /** It counts work that is under way, and must not be evicted. */
+  /** It counts work that is in flight, and must not be evicted. */
   readonly isBusy?: boolean;
   /** Until this time one of its hits may yet be corrected, so the bucket is not idle even if it is empty. */
   readonly openUntil: number;
@@ -39,7 +39,7 @@ export interface Bucket {
   /** Brings `used` up to date for a decision, and returns the most that may be in use. The next six follow this. */
   advance(timed: TimedHit): number;
   spend(timed: TimedHit): BucketReceipt;
-  /** Takes note of a hit that it has refused. */
+  /** Records a hit that it has refused. */
   refuse?(timed: TimedHit): void;
   /** Makes a hit of this bucket count for `units`, and notes that in its receipt. */
   correct(timed: TimedHit, receipt: BucketReceipt, units: number): void;

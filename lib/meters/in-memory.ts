@@ -21,6 +21,6 @@ const BUCKETS: Record<MeterName, NewBucket> = {
 /** As `Store.meters`, which leaves out the default. */
 export const METERS_IN_MEMORY = Object.keys(BUCKETS).filter((name) => name !== 'window') as Meter[];
 
-/** An empty bucket of the hit's meter. */
+/** An empty bucket of the hit's algorithm. */
 export const newBucket: NewBucket = (key, hit, epochMs, slab) =>
   BUCKETS[meterOf(hit.budget).name](key, hit, epochMs, slab);

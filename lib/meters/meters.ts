@@ -13,7 +13,7 @@ const METERS: Record<MeterName, MeterRules> = {
   window: slidingWindow,
 };
 
-/** Budgets and decisions, which stores and contracts of the app's read, leave the default meter unnamed. */
+/** Budgets and decisions, which custom stores and contracts read, leave the default algorithm unnamed. */
 export const meterOf = ({ meter }: { readonly meter?: Meter | undefined }): MeterRules =>
   meter === undefined ? slidingWindow : METERS[meter];
 

@@ -1,5 +1,5 @@
 const SMALLEST_CELL_BYTES = 64;
-/** Each size of cell is this many times the one before it, and the second figure more. */
+/** Each size of cell is this many times the one before it, and the second constant more. */
 const GROWTH = 1.125;
 const GROWTH_BYTES = 48;
 /** A new page has a quarter as many cells as are in use at its size, within this many bytes. */

@@ -6,7 +6,7 @@ import { SocketServers } from '../adapters/nest/socket-servers.js';
 import { coded } from '../core/codes.js';
 import type { HttpRequest } from '../core/http.js';
 import { configError } from '../core/validation.js';
-import { errorMembersOf } from '../transports/graphql/refusal-error.js';
+import { errorPropertiesOf } from '../transports/graphql/refusal-error.js';
 import { Call, type CallHost, type MaybeRefusal } from '../pipeline/call.js';
 import { messageRequest, type SocketClient } from '../transports/websocket/messages.js';
 import type { RouteTable } from '../routes/route-table.js';
@@ -18,7 +18,7 @@ const FAILED = { status: 'error', statusCode: 500, message: 'Internal server err
 const routeOf = (table: RouteTable, { type, callbacks }: Handler): Route =>
   table.ofHandler(type, callbacks[0]!)![0]!;
 
-/** The way of one client through the limits of the gateways on its server. It ends when the connection does. */
+/** One client's connection, as it passes the limits of the gateways on its server. It ends when the connection does. */
 class Connection implements Attempt {
   private readonly calls: Call[] = [];
   /** Those that had a token limit and no user for it. */
@@ -68,7 +68,7 @@ class Connection implements Attempt {
         if (refusal === undefined) continue;
         // What the other gateways have admitted was for the same connection.
         for (const call of this.calls) if (call.phase !== 'refused') call.reservation.cancel();
-        const { message, extensions } = errorMembersOf(refusal);
+        const { message, extensions } = errorPropertiesOf(refusal);
         return { ...extensions, ...FAILED, statusCode: refusal.refusal.status, message };
       }
       return undefined;
@@ -82,7 +82,7 @@ class Connection implements Attempt {
   }
 }
 
-/** Undefined if the call has no token limit, or if the app's function cannot tell. */
+/** Undefined if the request has no token limit, or if the app's function cannot tell. */
 function hasUser(call: Call): boolean | undefined {
   const policy = call.route.afterAuth.find(({ by }) => by === 'token');
   try {
@@ -92,7 +92,13 @@ function hasUser(call: Call): boolean | undefined {
   }
 }
 
-/** Enforces the decorators on `handleConnection`. */
+/**
+ * Enforces the decorators on `handleConnection`.
+ *
+ * On socket.io, joining the namespace is what counts. The IP limit runs before the app's middleware, and the token
+ * limit after it. A transport that joins no namespace lasts until `connectTimeout`. If a user-supplied function
+ * throws, the client gets a 500, and on ws the close code 1011.
+ */
 export class ConnectionLimits {
   private readonly guarded = new Map<Handler, () => void>();
 
@@ -113,7 +119,7 @@ export class ConnectionLimits {
     servers.guard(handlers, modules, config, (handler) => this.guarded.get(handler)?.());
   }
 
-  /** Call it before Nest connects the gateways. Stops the start on a limit that will not be enforced. */
+  /** Call it before Nest connects the gateways. Throws at startup for a limit that will not be enforced. */
   check(table: RouteTable): void {
     for (const handler of this.handlers) {
       this.guarded.set(handler, this.engine.reliances.expectCall(showsServer(handler.type)));

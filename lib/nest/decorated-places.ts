@@ -35,7 +35,7 @@ function placeAt(target: object, property: Property | undefined, name: string, l
   return place;
 }
 
-/** Code that applies a decorator by hand may give a class, an instance or any object in the stead of a prototype. */
+/** Code that applies a decorator by hand may give a class, an instance or any object in place of a prototype. */
 function placeOfProperty(given: object | undefined, property: Property, callback: unknown): Place {
   const meansPrototype = typeof given === 'function' && !(property in given);
   const target = (meansPrototype ? given.prototype : given) as object;
@@ -83,7 +83,7 @@ export function onDecoration(listener: () => void): () => void {
   return () => listeners.delete(reference);
 }
 
-/** The decorated classes that bear on a class, furthest first. */
+/** The decorated classes that affect a class, furthest first. */
 export function classPlacesOf({ type, listedType }: AppClass): Place[] {
   const classes = new Set([type, listedType].flatMap((it) => chainOf(it ?? null).reverse()));
   return Array.from(classes, (it) => own<Place>(PLACE, it)).filter(isDefined);
@@ -111,7 +111,7 @@ export function methodPlacesOf(method: Method): Place[] {
   return [...new Set(places.filter(isDefined))];
 }
 
-/** The decorated places that bear on a method, furthest first. */
+/** The decorated places that affect a method, furthest first. */
 export const placesOf = (method: Method): Place[] => [...classPlacesOf(method), ...methodPlacesOf(method)];
 
 /** The place of the nearest decorated method that this one overrides. As with Nest's decorators, it does not hold. */

@@ -14,7 +14,7 @@ export interface GuardContext extends ExecutionContext {
   [REPLACED]?: boolean;
 }
 
-/** What a guard returns for a call, unless it throws the refusal. */
+/** What a guard returns for a request, unless it throws the refusal. */
 export function enforce(call: Call, result: MaybeRefusal): MaybePromise<true> {
   if (result === undefined) return true;
   if (result instanceof Promise) return result.then(enforce.bind(undefined, call));

@@ -61,7 +61,7 @@ async function untilFinished(run: () => unknown, finished: (finish: Finish) => v
   });
 }
 
-/** Tells a call's ending when its work starts and finishes, and a message's when it has been answered. */
+/** Tells a request's ending when its work starts and finishes, and a message's when it has been answered. */
 export class WorkWatch implements HandlerWatch {
   private readonly route: Route;
   /**

@@ -1,7 +1,7 @@
 import { HttpException } from '@nestjs/common';
 import type { Refusal } from '../contracts/contract.js';
 import { messageOfStatus, type RefusalResponse } from '../contracts/respond.js';
-import { errorMembersOf } from '../transports/graphql/refusal-error.js';
+import { errorPropertiesOf } from '../transports/graphql/refusal-error.js';
 import { SharedInNest } from './shared-class.js';
 
 /** A 429 or a 503 from the limiter. Its response is the contract's body. A guard has already set the headers. */
@@ -28,6 +28,6 @@ export class RateLimitException extends HttpException {
 
   /** What GraphQL servers show under the error's `extensions`. */
   get extensions(): Record<string, unknown> {
-    return errorMembersOf({ refusal: this.refusal, body: this.getResponse() as object }).extensions;
+    return errorPropertiesOf({ refusal: this.refusal, body: this.getResponse() as object }).extensions;
   }
 }

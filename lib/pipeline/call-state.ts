@@ -1,6 +1,9 @@
 import type { Call } from './call.js';
 
-/** A value that one feature keeps for each call. It is stored on the call, since a WeakMap slows garbage collection. */
+/**
+ * A value that one feature keeps for each request. It is stored on the `Call`, since a WeakMap slows garbage
+ * collection.
+ */
 export class CallState<T> {
   private readonly key = Symbol('call state');
 

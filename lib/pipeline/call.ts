@@ -21,7 +21,7 @@ import type { Phase, Point } from './phases.js';
 /** A refusal, or undefined if the request may go on. */
 export type MaybeRefusal = MaybePromise<RefusalResponse | undefined>;
 
-/** What all calls of one app share. */
+/** What all requests of one app share. */
 export interface CallHost extends CallerRules {
   readonly limiter: Limiter;
   readonly subjects: Subjects;
@@ -61,9 +61,9 @@ export class Call implements HitContext, Work {
   point: Point = 'gate';
   route: Route = FREE.route;
   params: Params | undefined = undefined;
-  /** Until a guard has seen a call, its hits are a guess, and those of the next point take their place. */
+  /** Until a guard has seen a request, its hits are provisional, and those of the next point take their place. */
   isProvisional = true;
-  /** Set while a point waits for the store or for a function of the app's. */
+  /** Set while a point waits for the store or for a user-supplied function. */
   pending: Promise<unknown> | undefined = undefined;
 
   // Steps set these.
@@ -78,7 +78,7 @@ export class Call implements HitContext, Work {
   provisionalSinceMs: number | undefined = undefined;
   /** The priority that it has in place of its route's. */
   ownPriority: Priority | undefined = undefined;
-  /** What a function of the app's has thrown. The request fails with it once it has been charged. */
+  /** What a user-supplied function has thrown. The request fails with it once it has been charged. */
   failure: { readonly error: unknown } | undefined = undefined;
 
   private ownEnding: Ending | undefined = undefined;
@@ -128,12 +128,12 @@ export class Call implements HitContext, Work {
   /** Adds what only a refusal has to the response. */
   showRefusal?(refusal: RefusalResponse): void;
 
-  /** Has the response tell `ending` when it is over. Without this, whoever runs the call does. */
+  /** Has the response tell `ending` when it is over. Without this, whoever runs the request does. */
   protected watchResponse?(ending: Ending): void;
 
-  // The end of the call.
+  // The end of the request.
 
-  /** It is made when the call first holds a permit. */
+  /** It is made when the request first holds a permit. */
   get ending(): Ending {
     if (this.ownEnding !== undefined) return this.ownEnding;
     const { holdTimers, limiter } = this.host;

@@ -11,7 +11,7 @@ export interface Handled {
   readonly result: unknown;
 }
 
-/** How far a call has come. */
+/** How far a request has come. */
 export interface Progress {
   readonly isResponseOver: boolean;
   /** Undefined until there is an answer, and if the client left before that. */
@@ -34,18 +34,21 @@ export interface Hold {
   revoke(): void;
 }
 
-/** Anything that a call holds until it ends: hits still to be judged, concurrency slots, a place in flight. */
+/** Anything that a request holds until it ends: hits still to be judged, concurrency slots, a place in flight. */
 export interface Permit {
-  /** Is called when the call ends, and again if it goes on after all. */
+  /** Called when the request ends, and again if it goes on after all. */
   release(progress: Progress): void;
-  /** Is called when work starts or finishes, when the call is answered or refused, and when work outlasts its response. */
+  /**
+   * Called when work starts or finishes, when the request is answered or refused, and when work outlasts its
+   * response.
+   */
   update?(progress: Progress): void;
   holds?(): Hold[];
 }
 
 /**
- * The end of a call. It comes when the response is over and no work runs: a client that hangs up, or an interceptor
- * that gives up waiting, does not stop a handler. Nothing here throws.
+ * The end of a request. It comes when the response is over and no work runs: a client that hangs up, or an
+ * interceptor that gives up waiting, does not stop a handler. Nothing here throws.
  */
 export class Ending implements Progress {
   isResponseOver = false;
@@ -106,7 +109,7 @@ export class Ending implements Progress {
     for (const permit of this.permits) this.tell(permit, 'update');
   }
 
-  /** Releases whatever the call holds now, if it has ended. */
+  /** Releases whatever the request holds now, if it has ended. */
   releaseIfDone(): void {
     if (!this.isResponseOver) return;
     if (this.running > 0) {

@@ -10,15 +10,15 @@ interface Holder {
   readonly point: Point;
 }
 
-/** The status that a call had come to before any exception filter or interceptor, or none if a guard stopped it. */
+/** The status that a request had come to before any exception filter or interceptor, or none if a guard stopped it. */
 export const ownStatusOf = (point: Point, { handled, status }: Progress): number | undefined =>
   handled?.status ?? (point === 'beforeAuth' ? undefined : status);
 
-/** The hits on which the end of a call bears: those with `countIf`, estimated costs, and concurrency slots. */
+/** The hits that depend on how a request ends: those with `countIf`, estimated costs, and concurrency slots. */
 export class HeldHits implements Permit {
   constructor(private readonly call: Holder) {}
 
-  /** The call may have ended before its handler starts, if its client has left. */
+  /** The request may have ended before its handler starts, if its client has left. */
   update({ running }: Progress): void {
     if (running > 0) this.call.reservation.countEstimates('in full');
   }

@@ -28,13 +28,13 @@ export interface PipelineBuilder {
 }
 
 export interface Feature {
-  /** Is called once for each route, and adds the steps that the route needs, if any. */
+  /** Called once for each route, and adds the steps that the route needs, if any. */
   attach(route: Route, pipeline: PipelineBuilder): void;
   /** Returns the warnings to log at startup. */
   check?(table: RouteTable): string[];
-  /** Is called before the server closes, while requests can still be answered. */
+  /** Called before the server closes, while requests can still be answered. */
   drain?(): Promise<void>;
-  /** Is called after the server has closed, and before the store does. */
+  /** Called after the server has closed, and before the store does. */
   close?(): MaybePromise<void>;
   /** Forgets what it remembers of earlier requests. Only the test helpers call it. */
   clear?(): void;

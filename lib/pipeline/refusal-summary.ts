@@ -55,7 +55,7 @@ function listOf(parts: [count: number, text: string][], total: number): string {
 
 /**
  * Logs the first refusal, and then sums every ten seconds: one line by route, and one for each policy with the
- * subjects that it has refused most. A subject is an address or a hash.
+ * subjects that it has refused most. A subject is an IP address or a hash.
  */
 export class RefusalSummary {
   /** For each route, by the policy or by the reason of a 503. */

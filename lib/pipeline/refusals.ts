@@ -10,7 +10,7 @@ import type { RefusalSummary } from './refusal-summary.js';
 
 const isRefusedByIp = ({ by, allowed }: Decision): boolean => by === 'ip' && !allowed;
 
-/** The ways in which a point ends for a call. */
+/** The ways in which a point ends for a request. */
 export class Refusals {
   constructor(
     private readonly contract: Contract,
@@ -18,7 +18,10 @@ export class Refusals {
     private readonly proxyWatch: ProxyWatch,
   ) {}
 
-  /** The last step of each point. A failed function of the app's is thrown only now, so that its request is not free. */
+  /**
+   * The last step of each point. The error of a user-supplied function is thrown only now, so that its request is not
+   * free.
+   */
   readonly answer = (call: Call): RefusalResponse | undefined => {
     const { reservation } = call;
     const isRefused = reservation.refusal !== undefined;
@@ -26,7 +29,7 @@ export class Refusals {
     const isTooLate = isRefused && call.point === 'unguarded' && call.isResponseOver;
     if (isRefused && call.isProvisional && !isTooLate) reservation.cancel();
     call.showBudgets?.(reservation.decisions);
-    // The call may have ended already. What this point has added is then released at once.
+    // The request may have ended already. What this point has added is then released at once.
     if (reservation.awaitsEnd) call.ending.releaseIfDone();
 
     if (isRefused) return isTooLate ? this.refuse(call) : this.report(call, this.refuse(call));
@@ -46,7 +49,7 @@ export class Refusals {
     return this.report(call, refusal);
   }
 
-  /** Drops a call whose client has gone. There is nobody to count as refused. */
+  /** Drops a request whose client has gone. There is nobody to count as refused. */
   abandon(call: Call): RefusalResponse {
     call.reservation.abandon();
     return this.refuse(call);
@@ -57,7 +60,7 @@ export class Refusals {
     return this.responseOf(call);
   }
 
-  /** The contract's 429 or 503 for a call that has been refused. */
+  /** The contract's 429 or 503 for a request that has been refused. */
   responseOf({ reservation, caller, incoming, host }: Call): RefusalResponse {
     const { refusal, decisions } = reservation;
     if (refusal !== 'budget') {

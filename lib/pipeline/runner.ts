@@ -22,14 +22,14 @@ function resume(steps: readonly Step[], call: Call, index: number, result: Retur
   return runSteps(steps, call, 0);
 }
 
-/** Whether a refused call is about to be served: middleware has passed it on, or an interceptor tries again. */
+/** Whether a refused request is about to be served: middleware has passed it on, or an interceptor tries again. */
 function runsOn(call: Call, point: Point, route: Route): boolean {
   if (call.phase !== 'refused') return false;
   if (point === 'handler') return call.point === 'handler';
   return point === 'beforeAuth' && route.exemption === undefined;
 }
 
-/** Takes calls through the pipelines of their routes. */
+/** Takes requests through the pipelines of their routes. */
 export class Runner {
   private readonly pipelines = new WeakMap<Route, Pipeline>();
 

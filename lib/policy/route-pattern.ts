@@ -37,7 +37,7 @@ export interface RouteSelector {
 
 const FIELD = /^\s*((?:Query|Mutation|Subscription)\.[\w*]+)\s*$/i;
 
-/** Whether `text` is the `parts` in order with anything between them. It never backtracks: paths are the caller's. */
+/** Whether `text` is the `parts` in order with anything between them. It never backtracks: paths are the client's. */
 function compileGlob(parts: readonly string[]): (text: string) => boolean {
   const last = parts.length - 1;
   const searches = parts.map(

@@ -72,8 +72,8 @@ function hasRivalCosts({ rules }: Place): boolean {
 }
 
 /**
- * A pattern that includes nothing is a typing mistake that would leave routes unlimited, and stops the start.
- * Returns a warning for each other thing that was probably meant otherwise.
+ * An `include` pattern that matches nothing is a typo that would leave routes unlimited, so it throws at startup.
+ * Returns a warning for each other likely mistake.
  */
 export function checkRoutes(table: RouteTable, coverage: Coverage): Coded[] {
   const selectors = [coverage, ...coverage.policies.values()].map(({ routes }) => routes);

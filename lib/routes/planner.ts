@@ -87,7 +87,7 @@ export class RoutePlanner {
 
     const policies = declared.flatMap(({ name }) => active.get(name) ?? []);
     for (const policy of policies) checkCost(costOf({ cost }, policy), policy, endpoint);
-    // Nothing tells us when a guard turns a gateway's message down, so its slots are taken behind the guards.
+    // Nothing tells us when a guard rejects a gateway's message, so its slots are taken behind the guards.
     const isEarly = (policy: Policy): boolean =>
       policy.stage === 'before-auth' && !(meterOf(policy).isSlot && endpoint.method === 'MESSAGE');
     return {

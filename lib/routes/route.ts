@@ -12,7 +12,7 @@ export interface Handler {
   readonly methodName: string;
   /** The functions by which Nest may know it: the prototype's, and the instance's if it has its own. */
   readonly callbacks: readonly object[];
-  /** The decorated places that bear on it, furthest first. */
+  /** The decorated places that affect it, furthest first. */
   readonly places: readonly Place[];
   /** The HTTP method, or `'ALL'`. */
   readonly method: string;
@@ -59,7 +59,7 @@ export interface Route extends RouteLimits {
   readonly isIdle: boolean;
   /** The policies that the request line and the headers decide. */
   readonly atGate: readonly Policy[];
-  /** Whether the end of a call bears on any of its hits. */
+  /** Whether the end of a request affects any of its hits. */
   readonly needsEnd: boolean;
   /** Whether the gate decides nothing, since only the body says what is asked for, as at a GraphQL endpoint. */
   readonly isOpaque: boolean;
@@ -85,14 +85,14 @@ export function costOf({ cost }: Pick<RouteLimits, 'cost'>, policy: Policy): Amo
   return meterOf(policy).isSlot ? 1 : cost;
 }
 
-/** Whether the cost is a guess at the handler's work. Before authentication it is the price of asking. */
+/** Whether the cost is an estimate of the handler's work. Before authentication it is the price of asking. */
 export const isEstimate = ({ cost }: Pick<RouteLimits, 'cost'>, policy: Policy): boolean =>
   typeof cost === 'object' &&
   cost.has(policy.declaredName) &&
   policy.stage === 'after-auth' &&
   !meterOf(policy).isSlot;
 
-/** Whether a policy's hit can be made without calling a function of the app's. */
+/** Whether a policy's hit can be made without calling a user-supplied function. */
 const isFixed = (policy: Policy, cost: RouteLimits['cost']): boolean =>
   [
     policy.key,

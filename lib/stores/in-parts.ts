@@ -2,9 +2,9 @@ import { passes, type MaybePromise, type Store } from '../limiter/store.js';
 import type { Hit, Outcome } from '../meters/hit.js';
 
 /**
- * Decides hits that no one atomic step can reach, such as those of subjects in different Cluster slots. Each
- * part is decided by itself, and what was spent is given back unless all of them pass. In between, another
- * request may be refused early; none is admitted over a limit.
+ * Decides hits that no one atomic step can reach, such as those of subjects in different Cluster slots. Each part is
+ * decided by itself, and what was spent is refunded unless all of them pass. In between, another request may be
+ * refused early; none is admitted over a limit.
  */
 export async function decideInParts<H extends Hit, O extends Outcome | undefined>(
   hits: readonly H[],

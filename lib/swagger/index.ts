@@ -6,8 +6,8 @@ import { describeOperation, SCHEMA_NAME, type Operation } from './operation.js';
 import { routeFinder } from './route-finder.js';
 
 /** A path item also holds parameters, servers and descriptions. */
-const isOperation = (member: unknown): member is Operation =>
-  typeof member === 'object' && member !== null && 'responses' in member;
+const isOperation = (value: unknown): value is Operation =>
+  typeof value === 'object' && value !== null && 'responses' in value;
 
 /**
  * Returns a copy of the OpenAPI `document` in which each limited operation has its 429 and 503 responses, the

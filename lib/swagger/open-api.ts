@@ -17,7 +17,7 @@ interface OperationObject {
 }
 
 export interface OpenAPIObject {
-  /** Each path has a member like `get` for each of its methods. */
+  /** Each path has a property like `get` for each of its methods. */
   paths: Record<string, { get?: OperationObject }>;
   components?: { schemas?: Record<string, object> };
 }

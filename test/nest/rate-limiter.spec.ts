@@ -287,7 +287,7 @@ test.each([
   [(limiter) => limiter.consume('ip', '::1', { cost: 0 }), 'cost must be a number above 0'],
   [(limiter) => limiter.consume('ip', '::1', { costs: 2 }), "no option 'costs'"],
   [(limiter) => limiter.inspect('plan', 'a'), 'as { limit }'],
-  [(limiter) => limiter.reset('each', 'a'), 'Give { route, params }'],
+  [(limiter) => limiter.reset('each', 'a'), 'Pass { route, params }'],
   [(limiter) => limiter.reset('ip', '::1', { route: 'GET /login' }), 'not a route of this app'],
   [(limiter) => limiter.setOverride('ip', '::1', { limit: -1 }), 'limit must be a whole number'],
 ])('mistaken call %# is rejected with its cause', async (call, message) => {

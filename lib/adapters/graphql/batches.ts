@@ -1,6 +1,6 @@
 import type { BatchedDocuments } from '../../transports/graphql/batched-documents.js';
 import type { Document } from '../../transports/graphql/documents.js';
-import { errorMembersOf } from '../../transports/graphql/refusal-error.js';
+import { errorPropertiesOf } from '../../transports/graphql/refusal-error.js';
 import { errorPrototypeOf, type Schema } from '../../transports/graphql/schema.js';
 import { requestOf, type Context } from './context.js';
 
@@ -43,7 +43,7 @@ export function countingBatches(options: BatchOptions, batches: BatchedDocuments
   async function check(context: Context, document: Document, more?: object): Promise<void> {
     const refusal = await batches.receive(requestOf(context), document);
     if (refusal === undefined) return;
-    const { message, extensions } = errorMembersOf(refusal);
+    const { message, extensions } = errorPropertiesOf(refusal);
     throw graphqlErrorOf(schema, message, { ...extensions, ...more });
   }
 

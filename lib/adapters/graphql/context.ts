@@ -50,7 +50,7 @@ export function asSeenIn(context: Context | undefined, request: HttpRequest): Ht
   return new Proxy(request, {
     get(_, name): unknown {
       if (name === 'user') return holders.find((holder) => holder?.user)?.user;
-      // What the real request has comes first: the caller may have had a say in the app's copy.
+      // What the real request has comes first: the client may have had a say in the app's copy.
       return Reflect.get(request, name) ?? (own && Reflect.get(own, name));
     },
   });

@@ -105,7 +105,7 @@ export class GraphqlDrivers {
     };
   }
 
-  /** The call for a field, from its resolver's arguments. */
+  /** The `Call` for a field, from its resolver's arguments. */
   callOf([, args, context, info]: [unknown, unknown, Context | undefined, Info]): Call {
     rely(!this.lacksSchema, GETS_SCHEMA);
     const oversize = context && this.oversize.get(context);

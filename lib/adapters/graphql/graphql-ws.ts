@@ -1,5 +1,5 @@
 import type { HttpRequest } from '../../core/http.js';
-import { errorMembersOf } from '../../transports/graphql/refusal-error.js';
+import { errorPropertiesOf } from '../../transports/graphql/refusal-error.js';
 import { errorPrototypeOf, type Schema } from '../../transports/graphql/schema.js';
 import type { SocketDocuments } from '../../transports/graphql/socket-documents.js';
 import { rely } from '../reliance.js';
@@ -29,7 +29,7 @@ export function countingGraphqlWs(
       rely(request, { on: 'graphql-ws', that: 'a connection has its upgrade request as extra.request' });
       const refusal = await documents.receive(request);
       if (refusal !== undefined)
-        return [Object.assign(Object.create(errorPrototype) as object, errorMembersOf(refusal))];
+        return [Object.assign(Object.create(errorPrototype) as object, errorPropertiesOf(refusal))];
       const answer = await own.onSubscribe?.(connection, ...rest);
       if (!(answer && typeof answer === 'object' && 'contextValue' in answer)) return answer;
       // An app that builds the context here is not asked for one later.

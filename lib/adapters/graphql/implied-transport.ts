@@ -25,9 +25,9 @@ export function withImpliedTransport(
 
   const taken = reliances.expectCall(SERVES_IT);
   const transport = new Proxy(options.subscriptions![name] as object, {
-    get(target, member): unknown {
+    get(target, property): unknown {
       taken();
-      return Reflect.get(target, member);
+      return Reflect.get(target, property);
     },
   });
   return { ...options, subscriptions: { [name]: transport } };

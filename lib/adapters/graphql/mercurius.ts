@@ -2,7 +2,7 @@ import type { RefusalResponse } from '../../contracts/respond.js';
 import type { HttpRequest } from '../../core/http.js';
 import type { Document } from '../../transports/graphql/documents.js';
 import type { FieldCap } from '../../transports/graphql/field-cap.js';
-import { errorMembersOf } from '../../transports/graphql/refusal-error.js';
+import { errorPropertiesOf } from '../../transports/graphql/refusal-error.js';
 import { BAD_ID, isQuotableId } from '../../transports/graphql/socket-documents.js';
 import { rely, type Reliance } from '../reliance.js';
 
@@ -71,7 +71,7 @@ function screenMessages(socket: Socket, receive: Receive): void {
     const refusal = await receive();
     if (refusal !== undefined && !isQuotableId(operation.id)) socket.close(...BAD_ID);
     else if (refusal !== undefined) {
-      const text = JSON.stringify({ type: 'error', id: operation.id, payload: [errorMembersOf(refusal)] });
+      const text = JSON.stringify({ type: 'error', id: operation.id, payload: [errorPropertiesOf(refusal)] });
       await new Promise<void>((sent) => socket.send(text, sent));
     }
     if (!wasPaused) socket.resume();

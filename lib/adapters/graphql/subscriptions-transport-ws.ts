@@ -1,6 +1,6 @@
 import type { HttpRequest } from '../../core/http.js';
 import type { FieldCap } from '../../transports/graphql/field-cap.js';
-import { errorMembersOf } from '../../transports/graphql/refusal-error.js';
+import { errorPropertiesOf } from '../../transports/graphql/refusal-error.js';
 import { BAD_ID, isQuotableId, type SocketDocuments } from '../../transports/graphql/socket-documents.js';
 import { rely } from '../reliance.js';
 import { linkingRequest } from './context.js';
@@ -42,7 +42,7 @@ export const countingOperations = (
       if (isQuotableId(message.id)) setImmediate(complete);
       else socket.close(...BAD_ID);
       // eslint-disable-next-line no-restricted-syntax -- It is a response to the client.
-      throw Object.assign(new Error(), { errors: [errorMembersOf(refusal)] });
+      throw Object.assign(new Error(), { errors: [errorPropertiesOf(refusal)] });
     }
     const answer = own ? await own.call(this, message, params, socket) : params;
     if (typeof answer !== 'object' || answer === null) return answer;

@@ -44,12 +44,12 @@ function findState<T>(app: Fastify, name: string): T | undefined {
   return key && (Reflect.get(app, key) as T | undefined);
 }
 
-/** `member` is one that the state must have. */
-function stateOf<T extends object>(app: Fastify, name: string, member?: keyof T & string): T {
+/** `property` is one that the state must have. */
+function stateOf<T extends object>(app: Fastify, name: string, property?: keyof T & string): T {
   const state = findState<T>(app, name);
-  rely(state && (member === undefined || member in state), {
+  rely(state && (property === undefined || property in state), {
     on: 'fastify',
-    that: `an instance has ${member ?? 'its state'} under the symbol ${name}`,
+    that: `an instance has ${property ?? 'its state'} under the symbol ${name}`,
   });
   return state;
 }

@@ -10,7 +10,7 @@ export interface Adapter {
   enableCors(options: unknown): unknown;
 }
 
-/** A request of Express or of the Node adapter, which copies its members. */
+/** A request of Express or of the Node adapter, which copies its properties. */
 export interface RoutedRequest extends HttpRequest {
   readonly path: string;
   readonly baseUrl?: string;
@@ -26,7 +26,7 @@ export function runningPath(request: HttpRequest): string | undefined {
 export const ipBy = (prototype: object, properties: object): string | undefined =>
   Object.assign(Object.create(prototype) as HttpRequest, properties).ip;
 
-/** A getter that reads any other member throws. The gate would then let each request from a proxy in. */
+/** A getter that reads any other property throws. The gate would then let each request from a proxy in. */
 export function checkAddress(framework: string, platform: Platform): void {
   const request = { headers: { 'x-forwarded-for': '192.0.2.1' }, socket: { remoteAddress: '192.0.2.2' } };
   tryOut({ on: framework, that: "request.ip reads only a request's headers and its socket" }, () => {

@@ -2,7 +2,7 @@ export type End = 'first' | 'last';
 
 /**
  * Puts a guard, filter or interceptor at one end of those of a class or a handler. Call it before the routes are
- * mapped. All apps in a process share what is stored there, so `enhancer` must hold no app's state.
+ * mapped. All apps in a process share what is stored there, so `enhancer` must keep no app's state.
  */
 export function bind(key: string, target: object, enhancer: object, end: End): void {
   const others = ((Reflect.getMetadata(key, target) ?? []) as unknown[]).filter(

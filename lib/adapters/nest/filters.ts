@@ -24,7 +24,7 @@ export function bindFilter(callback: object, filter: ExceptionFilter): void {
   bind(keys.EXCEPTION_FILTERS_METADATA, callback, filter, 'last');
 }
 
-/** An app's exception filters, as they bear on one `exception` that has a filter of `ours`. */
+/** An app's exception filters, as they affect one `exception` that has a filter of `ours`. */
 export class AppFilters {
   constructor(
     private readonly exception: Type,

@@ -31,7 +31,7 @@ export const isMessageHandler = ({ type, callbacks }: Method): boolean =>
 export const isConnectionHook = ({ type, methodName }: Pick<Handler, 'type' | 'methodName'>): boolean =>
   methodName === 'handleConnection' && isGateway(type);
 
-/** Stored budgets are found by these texts, so their form must not change. A port may differ between processes. */
+/** Stored budgets are found by these strings, so their form must not change. A port may differ between processes. */
 function declaredOf({ type }: Method, route: string): NestHandler['declared'] {
   const options = readMetadata<{ path?: string; namespace?: string | RegExp }>(
     'websockets:gateway_options',
@@ -110,7 +110,7 @@ export function onGatewayServer(
   const instances = [...modules.values()].flatMap(({ providers }) =>
     Array.from(providers.values(), ({ instance }): unknown => instance),
   );
-  // A provider may be a proxy that fails on reading a member.
+  // A provider may be a proxy that fails on reading a property.
   const isOfType = (it: unknown): it is Gateway =>
     Reflect.getPrototypeOf(Object(it) as object)?.constructor === type;
   for (const gateway of new Set(instances.filter(isOfType))) {

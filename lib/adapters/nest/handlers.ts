@@ -5,7 +5,7 @@ import { CORE, interceptors as consumers } from './internals.js';
 
 type Run = () => Promise<unknown>;
 
-/** Runs around what follows the guards of one call. Each resolves to a value or to an Observable. */
+/** Runs around what follows the guards of one request. Each resolves to a value or to an Observable. */
 export interface HandlerWatch {
   /** Around the interceptors, of which there are `count`, with all that is inside them. */
   interceptors(run: Run, count: number): Promise<unknown>;

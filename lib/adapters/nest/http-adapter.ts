@@ -18,7 +18,7 @@ export function onAdapter(host: HttpAdapterHost, listener: (adapter: HttpServer)
   if (host.httpAdapter) {
     see(host.httpAdapter);
   } else {
-    // Early releases of Nest 11 have no `init$`, and its subscribers' errors would not stop the start.
+    // Early releases of Nest 11 have no `init$`, and its subscribers' errors would not fail startup.
     const prototype = Reflect.getPrototypeOf(host)!;
     Object.defineProperty(host, 'httpAdapter', {
       get: (): unknown => Reflect.get(prototype, 'httpAdapter', host),

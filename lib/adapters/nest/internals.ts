@@ -19,7 +19,7 @@ export const CORE = '@nestjs/core';
 export const readMetadata = <T>(key: string, target: object | undefined): T | undefined =>
   target && (Reflect.getMetadata(key, target) as T | undefined);
 
-/** Stops the start on a Nest that is too old, or that lacks what is imported here. Routes and guards have probes. */
+/** Throws at startup on a Nest that is too old, or that lacks what is imported here. Routes and guards have probes. */
 export function checkNest(): void {
   // Nest 11 brought this class.
   if (!('IntrinsicException' in common)) {

@@ -23,7 +23,7 @@ interface GraphqlModule {
   readonly driver: Driver | undefined;
 }
 
-/** Each module of the app, with what it has of a GraphQLModule's members. */
+/** Each module of the app, with whichever of a GraphQLModule's properties it has. */
 const candidatesIn = (modules: ModulesContainer): GraphqlModule[] =>
   Array.from(modules.values(), ({ providers, instance, metatype }) => ({
     name: metatype.name,

@@ -46,7 +46,7 @@ function takesResponse({ type, methodName }: Method): boolean {
 const plainPath = (...parts: string[]): string =>
   `/${parts.join('/').split('/').filter(Boolean).join('/')}`.replace(/([:*])\w+/g, '$1');
 
-/** Stored budgets are found by these texts, so their form must not change. */
+/** Stored budgets are found by these strings, so their form must not change. */
 function declaredOf(method: Method, modulePath = '', verb: string): NestHandler['declared'] {
   const { listedType, callbacks } = method;
   const [callback] = callbacks;

@@ -1,10 +1,10 @@
 import type { HttpRequest } from '../../core/http.js';
 import type { SocketClient } from '../../transports/websocket/messages.js';
 
-/** What a client that is turned away is told. */
+/** The error that a rejected client is sent. */
 export interface Denial {
   readonly message: string;
-  /** 429 or 503 for a refusal, and 500 for a failure. */
+  /** 429 or 503 for a refusal, and 500 for an error. */
   readonly statusCode: number;
 }
 
@@ -18,5 +18,5 @@ export interface Attempt {
 
 export type Admit = (client: SocketClient, handshake: HttpRequest | undefined) => Attempt;
 
-/** Stands between a server's new clients and its gateways. It calls `connect` for those that are admitted. */
+/** Checks a server's new clients before its gateways see them. It calls `connect` for those that are admitted. */
 export type Door = (args: unknown[], connect: () => void) => void;

@@ -23,7 +23,7 @@ export function readyAt({ refusedUntil, busyUntil, spreadUntil }: Advice): numbe
 }
 
 /** The longest that calls wait for the answer to one that was sent ahead to find out about a limit. */
-export const PROBE_PATIENCE_MS = 1000;
+export const PROBE_WAIT_MS = 1000;
 
 /** The gap between calls while a refusal could come without warning. */
 export const WARY_GAP_MS = 25;

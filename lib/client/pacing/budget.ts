@@ -1,4 +1,4 @@
-import { PROBE_PATIENCE_MS, WARY_GAP_MS, type Advice } from './advice.js';
+import { PROBE_WAIT_MS, WARY_GAP_MS, type Advice } from './advice.js';
 import type { Count } from './answer.js';
 
 /** Servers round waits up to this, and no window is taken to be shorter. */
@@ -110,7 +110,7 @@ export class Budget {
     const hitAt = this.hits[this.hits.length - this.countLive(now) + missing - 1] ?? Infinity;
     const expiryAt =
       Math.min(hitAt, this.liveOthers(now) > 0 ? this.readAt : Infinity) + (this.windowMs ?? Infinity);
-    const probeAt = this.inFlight > 0 ? this.lastSentAt + PROBE_PATIENCE_MS : -Infinity;
+    const probeAt = this.inFlight > 0 ? this.lastSentAt + PROBE_WAIT_MS : -Infinity;
     if (this.resetAt !== undefined && this.resetAt < expiryAt) {
       return { refusedUntil: this.resetAt, busyUntil: Math.min(probeAt, expiryAt) };
     }

@@ -1,5 +1,5 @@
 import { isSpent } from '../wire/readings.js';
-import { PROBE_PATIENCE_MS, readyAt, strictest, WARY_GAP_MS, type Advice } from './advice.js';
+import { PROBE_WAIT_MS, readyAt, strictest, WARY_GAP_MS, type Advice } from './advice.js';
 import type { Answer, Count } from './answer.js';
 import { Budget } from './budget.js';
 import { RecentMap } from './recent-map.js';
@@ -112,7 +112,7 @@ export class Routes {
   private probeAt(key: string): number {
     const [oldest] = this.probes.values();
     const aheadAt = this.probes.get(key) ?? (this.probes.size > this.routes.size ? oldest : undefined);
-    return (aheadAt ?? -Infinity) + PROBE_PATIENCE_MS;
+    return (aheadAt ?? -Infinity) + PROBE_WAIT_MS;
   }
 
   private learnFromAdmission(route: Route, counts: readonly Count[], sentAt: number, now: number): void {

@@ -39,13 +39,13 @@ export async function parseRefusal(response: Response): Promise<Refusal | undefi
   const isOutage = status === 503 || status === 529;
   if (!isOutage && status !== 429 && status !== 403) return undefined;
 
-  const body = members(await peekJson(response));
+  const body = propertiesOf(await peekJson(response));
   const isSecondary = SECONDARY_LIMIT.test(text(body.message) ?? '');
   if (status === 403 && !isSecondary && !namesWait(headers)) return undefined;
 
-  const error = members(body.error);
+  const error = propertiesOf(body.error);
   // The retired scoped form has a string in `detail`, and the other properties beside it.
-  const scoped = { ...body, ...members(body.detail) };
+  const scoped = { ...body, ...propertiesOf(body.detail) };
   const scope = text(scoped.scope);
   const readings = readLimits(headers);
   const retryAfterMs = chooseWaitMs([
@@ -92,11 +92,13 @@ function namesWait(headers: Headers): boolean {
 function bodyWaitMs(scoped: Record<string, unknown>, error: Record<string, unknown>): number | undefined {
   const seconds = amount(scoped.retry_after_seconds);
   if (seconds !== undefined) return wholeMs(seconds * 1000);
-  const delays = Object.values(members(error.details)).map((detail) => text(members(detail).retryDelay));
+  const delays = Object.values(propertiesOf(error.details)).map((detail) =>
+    text(propertiesOf(detail).retryDelay),
+  );
   return parseDurationMs(delays.find(Boolean) ?? '');
 }
 
-function members(value: unknown): Record<string, unknown> {
+function propertiesOf(value: unknown): Record<string, unknown> {
   return typeof value === 'object' && value !== null ? (value as Record<string, unknown>) : {};
 }
 

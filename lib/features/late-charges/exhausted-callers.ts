@@ -23,9 +23,9 @@ export interface Scope {
 interface LateHit {
   readonly hit: PolicyHit;
   readonly segment: string | undefined;
-  /** When its budget has room again. Only a ban puts that off: its terms may be out of date, and refuse for ever. */
+  /** When its budget has room again. Only a ban puts that off: its terms may be out of date, and refuse forever. */
   untilMs: number;
-  /** The number of the call that is asking the store about it. An earlier one's answer is out of date. */
+  /** The number of the request that is asking the store about it. An earlier one's answer is out of date. */
   askedBy: number | undefined;
 }
 
@@ -47,7 +47,7 @@ const covers = ({ segment }: Pick<Scope, 'segment'>, other: Pick<Scope, 'segment
  */
 export class ExhaustedCallers {
   readonly byCaller = new Map<string, LateHit[]>();
-  /** An entry names a call by a number, so that it keeps no request alive. */
+  /** An entry names a request by a number, so that it keeps no request alive. */
   private readonly numbers = new CallState<number>();
   private lastNumber = 0;
 
@@ -109,7 +109,7 @@ export class ExhaustedCallers {
       entry.askedBy = undefined;
       const decision = call.reservation.decisionOf(entry.hit);
       const isSpent = decision !== undefined && decision.remaining < entry.hit.cost && !entry.hit.shadow;
-      // The wait may be a guess that requests in flight will be refunded.
+      // The wait may assume that requests in flight will be refunded.
       if (isSpent && !decision.allowed && !decision.banned && entry.hit.budget.countIf) continue;
       const roomAtMs = isSpent ? now + (decision.retryAfterMs || decision.resetMs) : now;
       entry.untilMs = decision?.banned ? roomAtMs : Math.min(entry.untilMs, roomAtMs);

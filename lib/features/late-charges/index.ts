@@ -16,10 +16,14 @@ import { firstSegmentOf, isFree, kindOf } from './free-requests.js';
 /**
  * Charges the HTTP requests that reach no guard: those that middleware answers, that find no route, or whose body is
  * unreadable. Where that uses up a budget that the gate cannot work out, the gate refuses the client's next requests.
+ *
+ * The gate leaves a GET without `Authorization` on a route such as `/:slug` to the guard, since it may be for a
+ * static file. A URL that Fastify's router rejects is charged as an undeclared path, unless the app answers it in
+ * `routerOptions.onBadUrl` or `onMaxParamLength`.
  */
 export class LateCharges implements HttpFeature {
   private readonly exhausted: ExhaustedCallers;
-  /** The later requests on which a call's late charge bears. */
+  /** The later requests that a request's late charge affects. */
   private readonly scopes = new CallState<Scope>();
   /** A socket can outlive the app. What it owes is then dropped. */
   private isClosed = false;
@@ -109,7 +113,7 @@ const scopeAtGate = (call: HttpCall): Scope => ({
 function scopeAtEnd(call: HttpCall, status: number | undefined, fate: Fate): Scope | undefined {
   // A missing file is refused in place of its 404.
   if (call.freeKind === 'file' && fate === 'unserved') return undefined;
-  // Middleware that turns a request down, as for a wrong password, may stand ahead of every path.
+  // Middleware that rejects a request, as for a wrong password, may stand ahead of every path.
   if (status !== undefined && status >= 400) return { kind: kindOf(call), segment: undefined };
   return scopeAtGate(call);
 }

@@ -9,7 +9,7 @@ import { bodyOf, parsedBodyOf } from './request-body.js';
 
 export type AccountFunction = (request: AnyRequest, caller: CallerInfo) => string | number | null | undefined;
 
-/** Whom an attempt names. The limiter cannot know which of several accounts the app will read. */
+/** The accounts that an attempt names. The limiter cannot know which of several the app will read. */
 export interface Naming {
   /** As they were typed. The list ends at one more than `MAX_ACCOUNTS`. */
   readonly accounts: readonly string[];
@@ -19,7 +19,7 @@ export interface Naming {
   readonly problem?: UnreadableLogin;
 }
 
-/** With `'unread'`, a function of the app's fails if it reads the body, and may still find its account in a header. */
+/** With `'unread'`, a user-supplied function fails if it reads the body, and may still find its account in a header. */
 export type AccountFinder = (request: AnyRequest, caller: CallerInfo, body?: 'unread') => Naming;
 
 export const NOBODY: Naming = { accounts: [] };

@@ -57,8 +57,9 @@ const isOfPair = ({ budget }: PolicyHit): boolean => loginOf(budget)!.role === '
 const isOfAddress = ({ budget }: PolicyHit): boolean => loginOf(budget)!.role === 'address';
 
 /**
- * One call's attempt at one `loginPolicies`, from one IP address. At each point it chooses what to charge in place of
- * its policies' `own` hits, by who has logged in from where. `sources` make the hits of all its policies on the route.
+ * One request's attempt at one `loginPolicies`, from one IP address. At each point it chooses what to charge in place
+ * of its policies' `own` hits, by who has logged in from where. `sources` make the hits of all its policies on the
+ * route.
  */
 export class Attempt {
   readonly address: string;
@@ -106,7 +107,10 @@ export class Attempt {
     return preview.then(async () => this.admit(await collectHits(sources, this.call), namingOf(this)));
   }
 
-  /** It has reached no guard. Middleware may have checked the password, and only the gate can stop the next guess. */
+  /**
+   * It has reached no guard. Middleware may have checked the password, and only the gate can stop the next
+   * brute-force attempt.
+   */
   async atEnd(own: PolicyHit[]): Promise<PolicyHit[]> {
     const { gated, call } = this;
     if (gated?.route.hasGuard === false || call.failure !== undefined) return gated?.hits ?? own;
@@ -116,7 +120,7 @@ export class Attempt {
     if (gated === undefined || !(isNamed || gated.wasNamed || this.mayBeNamelessGuess)) return late;
 
     if (!gated.wasNamed && isNamed) this.shared.answeredByMiddleware.add(gated.route);
-    // The further hits must not refuse: that would refund the gate's, and so make the guess free.
+    // The further hits must not refuse: that would refund the gate's, and so make the attempt free.
     const further = late.filter((hit) => !gated.hits.some((it) => isSameBucket(it, hit)));
     return [...gated.hits, ...further.map((hit) => changed(hit, { shadow: true }))];
   }
@@ -142,13 +146,14 @@ export class Attempt {
     const naming = (this.naming = namingOf(this, mustFail ? (error) => call.fail(error) : undefined));
     if (!hasGuard || naming.accounts.length > 0 || (naming.problem ?? this.bodyProblem) !== undefined)
       return andThen(collectHits(sources, call), (hits) => this.admit(hits, naming));
-    // Only the guard can tell an owner from her neighbours, so what they have spent there must not count here.
+    // Only the guard can tell a known user from others on the same IP address, so what they have spent there must not
+    // count here.
     return andThen(this.isKnown(undefined), (isKnown) =>
       isKnown ? own.filter(isOfAddress).map((hit) => changed(hit, { partition: UNGUARDED })) : own,
     );
   }
 
-  /** Input past a limit is turned down. No password is checked then, so it spends none of these budgets. */
+  /** Input past a limit is rejected. No password is checked then, so it spends none of these budgets. */
   private admit(own: PolicyHit[], naming: Naming): MaybePromise<PolicyHit[]> {
     const { call, login } = this;
     this.naming = naming;
@@ -211,7 +216,7 @@ export class Attempt {
     return andThen(host.limiter.store.peek(fixed), (outcomes) => {
       const refusing = fixed.filter((_, at) => (outcomes[at]?.verdict ?? 'admitted') !== 'admitted');
       if (refusing.length === 0) return true;
-      // The budget of a known IP address does not hold back its owner.
+      // The budget of a known IP address does not lock out the user who has logged in from it.
       return refusing.every(({ budget }) => loginOf(budget) !== undefined) && this.isKnown(undefined);
     });
   }
@@ -247,9 +252,9 @@ export class Attempt {
   }
 
   /**
-   * Whether it may have been a guess whose late hits the gate would not make for the next one. The gate does make
-   * those of a nameless attempt, except from a known IP address. There, a broken body is no guess, and must not use up
-   * what holds back the owner.
+   * Whether it may have been a password attempt whose late hits the gate would not make for the next one. The gate
+   * does make those of a nameless attempt, except from a known IP address. There, a malformed body tests no password,
+   * and must not use up the budget that could lock the user out.
    */
   private get mayBeNamelessGuess(): boolean {
     const { call } = this;

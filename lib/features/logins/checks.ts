@@ -3,7 +3,7 @@ import type { Policy } from '../../policy/policy.js';
 import type { RouteTable } from '../../routes/route-table.js';
 import { loginOf } from './role.js';
 
-/** What stands in the way of a login that middleware serves. */
+/** The warnings about the configuration of a login that middleware serves. */
 export function checkExternalLogin(policy: Policy, table: RouteTable): Coded[] {
   const routes = table.routes.filter((route) => table.isExternal(route) && route.beforeAuth.includes(policy));
   if (routes.length === 0) return [];

@@ -108,7 +108,7 @@ export class Logins implements Feature {
     await known.add([known.recordOf(address, account), known.recordOf(address, undefined)]);
   }
 
-  /** The step in which `choose` replaces a call's hits on the policies of one login. */
+  /** The step in which `choose` replaces a request's hits on the policies of one login. */
   private replacing(
     login: Login,
     choose: (attempt: Attempt, own: PolicyHit[]) => MaybePromise<PolicyHit[]>,

@@ -11,7 +11,7 @@ import { bookkeeping } from './bookkeeping.js';
 import { strictSpelling } from './spelling.js';
 
 const KNOWN_FOR_MS = days(30);
-/** The most addresses that can become known for one account within that time. */
+/** The most IP addresses that can become known for one account within that time. */
 const MAX_NEW_ADDRESSES = 100;
 
 const NO_REQUEST = { idOf: (): undefined => undefined };
@@ -26,9 +26,9 @@ const historyOf = (name: string, kind: string, limit: number): Policy => ({
 
 /** Who has passed one `loginPolicies` from where, as hits on budgets of its own. */
 export class KnownAddresses {
-  /** A record for each success, under the address and under the account with the address. */
+  /** A record for each success, under the IP address and under the account with the IP address. */
   private readonly known: Policy;
-  /** A record for each address that an account has become known from. */
+  /** A record for each IP address that an account has become known from. */
   private readonly newAddresses: Policy;
 
   constructor(

@@ -30,10 +30,10 @@ export const permitOf = (call: Call): LoginPermit | undefined => (call as Holder
 const asksOnlyFor = (path: string, request: HttpRequest & { readonly originalUrl?: string }): boolean =>
   (request.originalUrl ?? request.url) === path;
 
-/** A call's login attempts. At its end it says which have failed, and remembers those that have succeeded. */
+/** A request's login attempts. At its end it says which have failed, and remembers those that have succeeded. */
 export class LoginPermit implements Permit, Evidence {
   private attempts: readonly Attempt[] = NONE;
-  /** The forgiven hits that it has dealt with, since a call can end twice. */
+  /** The forgiven hits that it has dealt with, since a request can end twice. */
   private seen: readonly PolicyHit[] = NONE;
   /** Who the request was from before its password could be checked. */
   private identity: Identity | undefined = undefined;
@@ -67,7 +67,7 @@ export class LoginPermit implements Permit, Evidence {
     ending.hold(this);
   }
 
-  /** The default `countIf` of the login of that `name`. Undefined if the call has made no attempt at it. */
+  /** The default `countIf` of the login of that `name`. Undefined if the request has made no attempt at it. */
   counts(name: string, status: number, end: CallEnd): boolean | undefined {
     const attempt = this.attemptNamed(name);
     if (attempt === undefined) return undefined;

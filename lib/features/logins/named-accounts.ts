@@ -18,8 +18,8 @@ export const isTooEarlyToAsk = ({ login, call }: Subject): boolean =>
   login.hasOwnAccount && !call.isGuarded && hasUnreadBody(call.request);
 
 /**
- * Whom an attempt names, as far as that can be read by now. A function that fails finds nobody. At a guard it has
- * failed for the policy's key too, which has dealt with it.
+ * The accounts that an attempt names, as far as that can be read by now. A function that fails finds nobody. At a
+ * guard it has failed for the policy's key too, which has dealt with it.
  */
 export function namingOf(attempt: Subject, onFailure?: (error: unknown) => void): Naming {
   const { request, address, args } = attempt.call;

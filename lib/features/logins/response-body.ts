@@ -15,7 +15,7 @@ export class ResponseBody {
   private readonly chunks: (string | Uint8Array)[] = [];
   private size = 0;
 
-  /** Make it after the call's ending, so that it has the last chunk by the time that the ending is told. */
+  /** Make it after the request's ending, so that it has the last chunk by the time that the ending is told. */
   constructor(private readonly response: HttpResponse) {
     const raw = rawOf(response) as unknown as Writers;
     const { write, end } = raw;

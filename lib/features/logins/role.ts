@@ -10,7 +10,7 @@ export interface LoginRole extends PolicyOrigin {
   readonly accountsOf: AccountFinder;
   /** Whether the app has said which attempts have failed. */
   readonly hasOwnCountIf: boolean;
-  /** Whether a function of the app's finds the account. */
+  /** Whether a user-supplied function finds the account. */
   readonly hasOwnAccount: boolean;
   /** The steps of its `field`. An app that has named one does not log in by Basic authentication. */
   readonly path: readonly string[] | undefined;

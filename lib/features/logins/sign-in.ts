@@ -74,7 +74,8 @@ export const setsCookie = (response: HttpResponse | undefined): boolean =>
 
 /**
  * Whether the attempt has given the request a user. One that the client came with is no sign of that, or anybody with
- * an account could guess for free. Middleware or a guard may restore such a user after `before` was taken.
+ * an account could brute-force passwords for free. Middleware or a guard may restore such a user after `before` was
+ * taken.
  */
 export function hasSignedIn(
   before: Identity,

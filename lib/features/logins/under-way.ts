@@ -13,7 +13,7 @@ const UNDER_WAY: Policy = {
 
 const ONE_SLOT = { limit: UNLIMITED, cost: 1, burst: undefined };
 
-/** Counts the attempts that have begun and not ended, which may yet succeed and give their hits back. */
+/** Counts the attempts in flight, which may yet succeed and have their hits refunded. */
 export class AttemptsUnderWay {
   private readonly policies = new Map<Policy, Policy>();
 
@@ -22,7 +22,7 @@ export class AttemptsUnderWay {
     private readonly hits: Hits,
   ) {}
 
-  /** Adds to each hit a slot without a limit, which shows how much of its budget attempts under way have taken. */
+  /** Adds to each hit a slot without a limit, which shows how much of its budget attempts in flight have taken. */
   readonly withSlots = (hits: PolicyHit[]): PolicyHit[] => {
     if (!this.store.meters?.includes(UNDER_WAY.meter!)) return hits;
     const all = new Array<PolicyHit>(2 * hits.length);

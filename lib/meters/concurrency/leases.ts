@@ -13,11 +13,11 @@ export interface Lease extends Delivery {
   readonly key: string;
   /** The slots whose receipts are unfreed. */
   held: number;
-  /** The slots that takes under way have asked for. */
+  /** The slots that takes in flight have asked for. */
   asked: number;
   /** The slots that the server has for this process, by its answers. After a failed call, that is not known. */
   stored: number | undefined;
-  /** The calls under way. */
+  /** The calls in flight. */
   calls: number;
   /** The bucket's era as the server last told it, or 0. */
   era: number;
@@ -33,7 +33,7 @@ export interface SlotReceipt {
   units: number;
 }
 
-/** What a process tells the server of a lease. `correct` in redis.lua explains the figures. */
+/** What a process tells the server of a lease. `correct` in redis.lua explains the numbers. */
 export interface Renewal {
   readonly era: number;
   readonly freed: number;
@@ -50,7 +50,7 @@ type Renew = (
 
 /**
  * Knows the slots that this process holds, and keeps the server's leases in step. A lease is renewed until the server
- * has answered with the same figure, so whatever a lost, late or overtaken call has done is put right.
+ * has answered with the same count, so whatever a lost, late or overtaken call has done is put right.
  */
 export class Leases {
   private readonly leases = new Map<string, Lease>();
@@ -160,7 +160,7 @@ export class Leases {
     }
   }
 
-  /** The two figures can be compared only while no call is under way. */
+  /** The two counts can be compared only while no call is in flight. */
   private endCall(lease: Lease): void {
     const isQuiet = --lease.calls === 0;
     if (lease.stored === undefined || (isQuiet && lease.stored !== lease.held)) this.outbox.add(lease);

@@ -21,7 +21,7 @@ local function read(name, holder, leaseMs)
   if tag ~= SLOTS_TAG or era == 0 or era > keyspace.MAX_WHOLE then return 1, own, others, leases end
   for at = HEADER_SIZE + 1, #value, LEASE_SIZE do
     local owner, units, ends = unpackBytes(LEASE, value, at)
-    -- A process that lives puts back a lease that is dropped here.
+    -- A running process restores a lease that is dropped here.
     if ends > serverNow and ends <= serverNow + leaseMs + STEP_BACK_MS then
       if owner == holder then own = units
       else others, leases = others + units, leases .. string.sub(value, at, at + LEASE_SIZE - 1) end
@@ -45,9 +45,9 @@ local function charge(hit, name, limit, intent)
   return fits and 0 or hit.waitMs, math.max(0, limit - own - others), hit.waitMs, date
 end
 
--- Renews a lease, less 'freed' slots. Its process has at least 'least', and at most 'most' if all of its takes
--- that are under way have fitted. A lease from an earlier era, other than 0, stays ended.
--- Returns the era and the slots that the lease now has.
+-- Renews a lease, less 'freed' slots. Its process has at least 'least', and at most 'most' if all of its takes that
+-- are in flight have fitted. A lease from an earlier era, other than 0, stays ended. Returns the era and the slots
+-- that the lease now has.
 local function correct(renewal, name)
   local era, own, _, leases = read(name, renewal.holder, renewal.leaseMs)
   if renewal.era == 0 or era <= renewal.era then

@@ -1,4 +1,4 @@
--- Bans, under any meter. A ban's key holds a sliding log of refusals until there are enough of them.
+-- Bans, under any algorithm. A ban's key holds a sliding log of refusals until there are enough of them.
 local keyspace = require('meters/on-redis/keyspace')
 local refusals = require('meters/window/redis')
 local openLogs = require('meters/window/value').openLogs
@@ -23,7 +23,7 @@ local function countRefusal(hit, banName)
   return left == 0
 end
 
--- Charges a hit whose policy has a ban. Returns the verdict, and then what the meter's 'charge' does.
+-- Charges a hit whose policy has a ban. Returns the verdict, and then what the algorithm's 'charge' does.
 local function charge(meter, hit, name, limit, intent, banName, resetName)
   local ban, left, isTake = hit.ban, timeLeft(banName), intent ~= 'peek'
   local wait, remaining, reset, date, marks = meter.charge(hit, name, limit, isTake and left > 0 and 'banned' or intent)

@@ -1,6 +1,6 @@
--- The keys and the time of one call of the script, which fills them in before it loads any other module.
--- The sliding log may set two more members, which the script reads after its last step: 'atEnd', a function to call,
--- and 'longerWindowKey', a key that was written under a longer window than it is now read with.
+-- The keys and the time of one call of the script, which fills them in before it loads any other module. The sliding
+-- log may set two more properties, which the script reads after its last step: 'atEnd', a function to call, and
+-- 'longerWindowKey', a key that was written under a longer window than it is now read with.
 local call, values = redis.call, {}
 
 local keyspace = {

@@ -8,7 +8,7 @@ export interface Change {
   readonly run: string;
   readonly args: object;
   readonly keys: readonly string[];
-  /** The bucket that it touches, for a meter that frames its calls. */
+  /** The bucket that it touches, for an algorithm that frames its calls. */
   readonly access?: Access;
   /** It leaves before `send` returns, rather than at the end of the event loop's turn. */
   readonly isUrgent?: boolean;
@@ -23,15 +23,15 @@ export interface Access {
   readonly units: number | undefined;
   /** The hit is an earlier one, whose period may have another end by now. */
   readonly isCorrection?: boolean;
-  /** What the bucket held after that hit, for a meter that restores buckets. */
+  /** What the bucket held after that hit, for an algorithm that restores buckets. */
   readonly view?: string | undefined;
 }
 
-/** The steps that a meter puts around those of one call. One of its two endings follows. */
+/** The steps that an algorithm puts around those of one call. One of its two endings follows. */
 export interface Frame {
   readonly first: Change;
   readonly last: Change;
-  /** For what JSON would make slow. The script has it in `ARGV[2]`, so only one meter can have frames. */
+  /** For what JSON would make slow. The script has it in `ARGV[2]`, so only one algorithm can have frames. */
   readonly bytes: Buffer;
   /** The call was answered, or did not run. */
   release(): void;
@@ -55,7 +55,7 @@ export interface KeyNames {
   reset(hit: Hit): string;
 }
 
-/** What the Redis store lends to a meter. */
+/** What the Redis store lends to an algorithm. */
 export interface Link {
   readonly clock: Clock;
   readonly keys: KeyNames;
@@ -90,7 +90,10 @@ export interface RedisMeter {
   receiptOf(hit: Hit, date: number, stamp: number, marks: readonly number[]): unknown;
   /** The take failed, and may have run. */
   lost?(hit: Hit): void;
-  /** For a meter with work of its own in each call that touches its buckets. The call runs in the slot of `subject`. */
+  /**
+   * For an algorithm with work of its own in each call that touches its buckets. The call runs in the slot of
+   * `subject`.
+   */
   frame?(accesses: readonly Access[], subject: string): Frame;
   /** It may keep this much in the process, to restore what the server loses. */
   remember?(maxBytes: number): void;

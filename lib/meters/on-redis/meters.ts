@@ -7,7 +7,7 @@ import { tokenBucketOnRedis } from '../token-bucket/redis.js';
 import { windowOnRedis } from '../window/redis.js';
 import type { Link, RedisMeter } from './meter.js';
 
-/** The meters of one Redis store. */
+/** The algorithms of one Redis store. */
 export class RedisMeters {
   /** As `Store.meters` lists them. */
   readonly names: readonly Meter[];

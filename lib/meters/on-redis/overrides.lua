@@ -36,7 +36,7 @@ local function holds(hit, limit)
   return limit > 0 and (limit == keyspace.MAX_WHOLE or hit.cost <= (hit.burst or limit))
 end
 
--- The meter under an override that ends in 'left'. A hit that it will not admit by then waits for its 'own' terms.
+-- The algorithm under an override that ends in 'left'. A hit that it will not admit by then waits for its 'own' terms.
 local function ending(meter, own, left)
   local function charge(hit, name, limit, intent)
     local wait, remaining, reset, date, marks = meter.charge(hit, name, limit, intent)
@@ -55,7 +55,7 @@ local function ending(meter, own, left)
   return { charge = charge, empty = meter.empty, besideBan = besideBan }
 end
 
--- The hit, its meter and its limit under the override at 'name', and then that override's time left and factor.
+-- The hit, its algorithm and its limit under the override at 'name', and then that override's time left and factor.
 local function apply(name, own, meter)
   local limit, burst, left, factor = termsOf(name, own)
   -- Several steps may share one hit.

@@ -17,7 +17,7 @@ function firstInstant(zone: Zone, localMs: number): number {
   return candidates.find((atMs) => atMs + offsetMs(zone, atMs) === localMs) ?? candidates[0]!;
 }
 
-/** The period that holds `nowMs`, among boundaries that are numbered in order. `count` is a guess at its start. */
+/** The period that holds `nowMs`, among boundaries that are numbered in order. `count` is an estimate of its start. */
 function periodAmong(boundary: (count: number) => number, count: number, nowMs: number): Period {
   let startMs = boundary(count);
   while (startMs > nowMs) startMs = boundary(--count);

@@ -38,7 +38,7 @@ local function decode(value, leftMs, endMs)
   }
 end
 
--- Writes the count if it has changed. Returns its value, or an empty text if there is none.
+-- Writes the count if it has changed. Returns its value, or an empty string if there is none.
 local function save(count, name)
   if count.phase ~= 'changed' then return count.first > 0 and values[name] or '' end
   local untilMs = count.keptUntilMs

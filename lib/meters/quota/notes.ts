@@ -20,7 +20,7 @@ export interface Note {
 }
 
 /**
- * A failed call leaves quotas as they were, so that what was admitted in its stead can be added without counting
+ * A failed call leaves quotas as they were, so that what was admitted in its place can be added without counting
  * twice. Each call notes its claims under a key that no other uses until its fate is known.
  */
 export class Notes {

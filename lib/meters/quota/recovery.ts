@@ -25,7 +25,7 @@ export class Recovery {
     this.isDue ||= !this.isRunning;
   }
 
-  /** Is called after each answer, so an idle process does nothing. */
+  /** Called after each answer, so an idle process does nothing. */
   runIfDue(counts: RememberedCounts): void {
     if (!this.isDue) return;
     const sinceMs = performance.now() - this.endedAt;

@@ -149,7 +149,7 @@ export class QuotaOnRedis implements RedisMeter {
       if (view === '') return;
       const counts = remembered[hit.budget.stage];
       const known = counts.get(key) ?? NO_VIEWS;
-      // If Redis failed between two calls that were under way together, neither answer has all of the other.
+      // If Redis failed between two calls that were in flight together, neither answer has all of the other.
       const unmerged = known.filter((it) => !offered.includes(it) && !views.includes(view, it));
       counts.set(key, [view].concat(unmerged));
       // The count of a period that is over has simply expired.

@@ -4,7 +4,7 @@ import type { View } from './views.js';
 
 /** The most that a count takes in 64-bit V8 besides the bytes of its views, with its key and its place in a map. */
 const COUNT_BYTES = 328;
-/** Subjects that anyone can make up cannot displace the others. */
+/** Subjects that anyone can invent cannot displace the others. */
 const SHARES: Record<Stage, number> = { 'before-auth': 0.2, 'after-auth': 0.8 };
 
 const bytesOf = (views: readonly View[] | undefined): number =>

@@ -2,7 +2,7 @@
 export type View = string;
 
 const firstOf = (view: View): string => view.slice(2, 9);
-/** It is big-endian, so texts compare as the numbers do. */
+/** It is big-endian, so strings compare as the numbers do. */
 const lastOf = (view: View): string => view.slice(9, 16);
 const HISTORY_AT = 37;
 const NEVER_RESET = '\0'.repeat(7);

@@ -55,7 +55,7 @@ local function add(log, date, units)
   return date
 end
 
--- Adds 'change' units, which may be fewer than none, to the entry of 'date'.
+-- Adds 'change' units, which may be negative, to the entry of 'date'.
 local function amend(log, date, change)
   change = math.min(change, keyspace.MAX_WHOLE - log.used)
   if log.used == 0 or date > log.newest then

@@ -11,7 +11,7 @@ class LogReceipt implements BucketReceipt {
   ) {}
 }
 
-/** The sliding log as a meter. */
+/** The sliding log as an algorithm. */
 export class LogBucket extends SlidingLog implements Bucket {
   pinnedUntil = 0;
   openUntil = 0;

@@ -3,7 +3,7 @@ import { PackedEntries, type LogEntry } from './packed-entries.js';
 /** Up to this limit every hit keeps its own millisecond. Above it, the window is cut into this many slots. */
 const EXACT_UP_TO = 1000;
 
-/** The date that a hit gets: the present, or the end of the present slot when the limit is too high for that. */
+/** The date that a hit gets: the present, or the end of the current slot when the limit is too high for that. */
 export function hitDate(nowMs: number, limit: number, windowMs: number): number {
   if (limit <= EXACT_UP_TO) return nowMs;
   const slotMs = Math.ceil(windowMs / EXACT_UP_TO);
@@ -49,7 +49,7 @@ export class SlidingLog extends PackedEntries {
     return this.newestDate;
   }
 
-  /** Adds `change` units, which may be fewer than none, to the entry of `date`. */
+  /** Adds `change` units, which may be negative, to the entry of `date`. */
   amend(date: number, change: number): void {
     change = Math.min(change, Number.MAX_SAFE_INTEGER - this.used);
     if (this.used === 0 || date > this.newestDate) {

@@ -2,7 +2,7 @@ import { wallMsOf } from '../../core/clock.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { Call } from '../call.js';
 
-/** Charges those of `call.hits` that the call does not have yet, all or none, and refunds what they replace. */
+/** Charges those of `call.hits` that the request does not have yet, all or none, and refunds what they replace. */
 export function charge(call: Call): MaybePromise<void> {
   const { reservation, hits, chargedHits } = call;
   // The first guard has kept the gate's list.

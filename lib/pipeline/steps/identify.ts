@@ -2,7 +2,7 @@ import type { Call } from '../call.js';
 import type { Point } from '../phases.js';
 import type { Step } from '../pipeline.js';
 
-/** A function of the app's may need what middleware has yet to set. The request is then left to the first guard. */
+/** A user-supplied function may need what middleware has yet to set. The request is then left to the first guard. */
 function atGate(call: Call): void {
   const { caller } = call;
   try {

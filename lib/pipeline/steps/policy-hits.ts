@@ -55,7 +55,7 @@ export class PolicyHits {
     return (call) => {
       if (!isCounted(call)) return;
       const { route, incoming, caller } = call;
-      // The gate's policies have no function of the app's, and so make no promise.
+      // The gate's policies have no user-supplied function, and so make no promise.
       const hits = (call.hits = collectHits(sources, call) as PolicyHit[]);
       call.gateRecord = new GateRecord(
         hits,

@@ -17,7 +17,7 @@ function translatedMethods(store: Store, aliases: Aliases): Partial<Store> {
     ask: (hits: readonly Hit[]) => MaybePromise<T>,
   ): MaybePromise<T> =>
     hits.some(isOfPlace) ? andThen(aliases.whenKnown(), () => ask(hits.map(stored))) : ask(hits);
-  /** What an operator sets may last for ever, so the records that lead to it are checked along with it. */
+  /** What an operator sets may last forever, so the records that lead to it are checked along with it. */
   const setLasting = async (id: string, write: () => MaybePromise<void>): Promise<void> => {
     if (placeIdIn(id) === undefined) return write();
     await aliases.whenKnown();

@@ -43,7 +43,7 @@ export class Aliases {
   }
 
   checkInBackground(): void {
-    // The ids stay as they are while the store is away, and its outage is reported elsewhere.
+    // The ids stay as they are while the store is down, and its outage is reported elsewhere.
     this.check().catch(() => undefined);
   }
 

@@ -255,7 +255,7 @@ export class FailoverStore implements GuardedStore {
     if (!causes.includes(undefined)) return this.decideLocally(operation, hits, causes[0]!);
     const isUp = (hit: PolicyHit): boolean => causes[hits.indexOf(hit)] === undefined;
     if (operation === 'peek') return decideInParts(hits, isUp, (own) => this.peek(own), this);
-    const giveBackAllowed = (): void => {
+    const refundAllowed = (): void => {
       for (const hit of hits) {
         const receipt = this.receiptOf(hit);
         if (receipt !== undefined) this.refund(hit, receipt);
@@ -263,11 +263,11 @@ export class FailoverStore implements GuardedStore {
     };
     return decideInParts(hits, isUp, (own) => this.take(own), this).then(
       (outcomes) => {
-        if (!passes(hits, outcomes)) giveBackAllowed();
+        if (!passes(hits, outcomes)) refundAllowed();
         return outcomes;
       },
       (error: unknown) => {
-        giveBackAllowed();
+        refundAllowed();
         throw error;
       },
     );

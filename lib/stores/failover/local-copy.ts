@@ -15,7 +15,7 @@ export class LocalCopy {
     this.counts = new MemoryStore(host, capsOf(undefined, maxBytes));
   }
 
-  /** Takes note of the shared store's outcomes, and returns them with receipts for both places. */
+  /** Records the shared store's outcomes, and returns them with receipts for both places. */
   follow(hits: readonly PolicyHit[], outcomes: readonly Outcome[]): Outcomes {
     return hits.map((hit, at) => {
       const outcome = outcomes[at]!;
@@ -24,7 +24,7 @@ export class LocalCopy {
     });
   }
 
-  /** Takes note of what a peek has shown of overrides, and of the counts that last long enough to matter. */
+  /** Records what a peek has shown of overrides, and of the counts that last long enough to matter. */
   followPeek(hits: readonly PolicyHit[], outcomes: Outcome[]): Outcome[] {
     hits.forEach((hit, at) => {
       if (!isCopied(hit)) return;

@@ -14,7 +14,7 @@ export interface Shards {
   of(subject: string): string;
   /** Tries the subject's shard, and settles within `timeoutMs`. */
   probe(subject: string): Promise<unknown>;
-  /** Is called when a shard that was in doubt works again. */
+  /** Called when a shard that was in doubt works again. */
   recovered(): void;
 }
 

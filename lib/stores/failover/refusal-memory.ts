@@ -33,7 +33,7 @@ const isSameHit = (one: PolicyHit, other: PolicyHit): boolean =>
 const isOf = ({ hits }: Refusal, others: readonly PolicyHit[]): boolean =>
   hits.length === others.length && hits.every((hit, at) => isSameHit(hit, others[at]!));
 
-/** Whose buckets a change bears on. Overrides and bans cover all partitions. */
+/** Whose buckets a change affects. Overrides and bans cover all partitions. */
 interface Owner {
   readonly budget: Budget;
   readonly subject: string;
@@ -44,7 +44,7 @@ const nameOf = ({ budget, subject }: Owner): string => `${subject} ${budget.id}`
 const isSince = (times: ReadonlyMap<string, number>, owner: Owner, moment: number): boolean =>
   times.size > 0 && (times.get(nameOf(owner)) ?? -Infinity) >= moment;
 
-/** Whether the hits that fill these buckets may yet be given back, by `countIf` or from another Cluster slot. */
+/** Whether the hits that fill these buckets may yet be refunded, by `countIf` or from another Cluster slot. */
 const isProvisional = (hits: readonly PolicyHit[]): boolean =>
   hits.some((hit) => hit.budget.countIf !== undefined || hit.subject !== hits[0]!.subject);
 
@@ -53,7 +53,7 @@ export class RefusalMemory {
   /** By the subject of their first hit. */
   private readonly refusals = new Map<string, Refusal[]>();
   private size = 0;
-  /** When this process last gave units back, by owner. */
+  /** When this process last refunded units, by owner. */
   private readonly freedAt = new Map<string, number>();
   /** When this process last made a reset or an override, by owner. */
   private readonly changedAt = new Map<string, number>();
@@ -89,7 +89,7 @@ export class RefusalMemory {
     });
   }
 
-  /** Takes note of a stage that the store has refused. */
+  /** Records a stage that the store has refused. */
   learn(hits: readonly PolicyHit[], outcomes: readonly Outcome[], askedAt: number, now: number): void {
     let validMs = REMEMBER_MS;
     for (let index = 0; index < hits.length; index++) {
@@ -133,7 +133,7 @@ export class RefusalMemory {
     this.note(this.changedAt, owner, now);
   }
 
-  /** Called when this process gives back units of a hit. */
+  /** Called when this process refunds units of a hit. */
   freed(hit: Hit, now: number): void {
     this.note(this.freedAt, hit, now);
   }
@@ -152,7 +152,7 @@ export class RefusalMemory {
     return hits.some((hit, at) => outcomes[at]!.verdict === 'refused' && isSince(this.freedAt, hit, askedAt));
   }
 
-  /** A change to a hit that was admitted counts too, since its figures are a part of the answer. */
+  /** A change to a hit that was admitted counts too, since its counts are a part of the answer. */
   private isChangedSince({ hits, askedAt }: Refusal): boolean {
     return hits.some((hit) => isSince(this.changedAt, hit, askedAt));
   }

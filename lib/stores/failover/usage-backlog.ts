@@ -6,14 +6,14 @@ import type { Delivery } from '../../meters/on-redis/meter.js';
 import { bucketName } from '../bucket-names.js';
 import type { Outbox } from '../outbox.js';
 
-/** The most buckets that can wait. Subjects that anyone can make up get half of the places at most. */
+/** The most buckets that can wait. Subjects that anyone can invent get half of the places at most. */
 export const MAX_SHORTFALLS = 100_000;
 
 /** What one bucket in the shared store is short of. */
 export interface Shortfall extends Delivery {
   readonly name: string;
   readonly hit: Hit;
-  /** Fewer than none if the store has counted too much. */
+  /** Negative if the store has counted too much. */
   units: number;
   /** From the first addition. With it, later corrections stop at a reset. */
   receipt: unknown;

@@ -49,7 +49,7 @@ export class WriteBack {
     return this.allowed.get(hit);
   }
 
-  /** Takes note of a stage that was decided without the store. */
+  /** Records a stage that was decided without the store. */
   decided(hits: readonly Hit[], outcomes: Outcomes): void {
     if (!passes(hits, outcomes)) return;
     hits.forEach((hit, at) => {

@@ -21,8 +21,8 @@ export function bansAmong(pinned: readonly Bucket[], epochMs: number): StoredBan
 }
 
 /**
- * Refusals on the way to a ban, and the bans. Under any meter, each subject's are one sliding log among the buckets:
- * its entries are the recent refusals, and it is pinned until the end of the ban.
+ * Refusals on the way to a ban, and the bans. Under any algorithm, each subject's are one sliding log among the
+ * buckets: its entries are the recent refusals, and it is pinned until the end of the ban.
  */
 export class Bans {
   constructor(private readonly contents: Contents) {}

@@ -13,5 +13,5 @@ export const capsOf = (maxKeys: number | undefined, maxBytes: number | undefined
   maxBytes: maxBytes ?? Math.max(DEFAULTS.maxBytes, (maxKeys ?? 0) * BYTES_PER_KEY),
 });
 
-/** The lowest cap in bytes. A lower figure was surely meant as megabytes. */
+/** The lowest cap in bytes. A lower value was surely meant as megabytes. */
 export const MIN_BYTES = 100_000;

@@ -35,7 +35,7 @@ const FACTOR_AND_NOTE_BYTES = 64;
 
 /** The share that each stage and history keep against the others, and that lasting counts or overrides leave to the rest. */
 const RESERVE = 0.1;
-/** So many overrides are looked at for an expired one, before a new one is turned down. */
+/** So many overrides are looked at for an expired one, before a new one is rejected. */
 const OVERRIDE_REACH = 256;
 
 /** One character beyond Latin-1 makes V8 keep each in two bytes. */
@@ -46,7 +46,7 @@ const overrideBytes = (override: KeptOverride): number =>
   keyBytes(override) +
   ('note' in override ? FACTOR_AND_NOTE_BYTES + 2 * (override.note?.length ?? 0) : 0);
 
-/** Frees what a bucket that is in no table has in the slab. A decision under way may still spend from it. */
+/** Frees what a bucket that is in no table has in the slab. A decision in flight may still spend from it. */
 function discard(bucket: Bucket): void {
   bucket.collapse?.();
   bucket.countedBytes = bucket.extraBytes;
@@ -248,7 +248,7 @@ export class Contents {
     return findVictim(history, nowMs, this.host.wallMs(), spared) ?? (isHistory ? undefined : count);
   }
 
-  /** Anyone can make up subjects before authentication, so those displace others only to get their reserve. */
+  /** Anyone can invent subjects before authentication, so those displace others only to get their reserve. */
   private countToEvictFor(stage: Rank['stage'], nowMs: number, spared?: Bucket): Bucket | undefined {
     const { beforeAuth, afterAuth } = this;
     const hasSpare = this.isOverReserve(beforeAuth);

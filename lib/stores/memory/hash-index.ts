@@ -14,13 +14,13 @@ export const INDEX_BYTES_PER_ROW = 8 / MIN_LOAD;
 /** Every shard without a row. Nothing is written to it. */
 const NO_SLOTS = new Int32Array(2);
 
-/** Callers cannot know it, so they cannot choose texts that collide. */
+/** Clients cannot know it, so they cannot choose strings that collide. */
 const SEED = randomInt(2 ** 30);
 
 /** Under Jest, each use of a global is a slow call. */
 const { imul } = Math;
 
-/** A hash of 32 bits that holds for this process only. Each `salt` gives a text another one. */
+/** A hash of 32 bits that holds for this process only. Each `salt` gives a string another one. */
 export function hashOf(text: string, salt = 0): number {
   let hash = SEED ^ salt;
   for (let at = 0; at < text.length; at++) {

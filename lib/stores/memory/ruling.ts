@@ -42,8 +42,8 @@ export interface Ruling extends TimedHit {
 const MADE_UP_PIN_MS = 60_000;
 
 /**
- * Keeps the bucket of a refused subject from eviction. A lasting count that anyone can make up is pinned for
- * a minute at a time, or such counts could fill the store for a month.
+ * Keeps the bucket of a refused subject from eviction. A lasting count that anyone can invent is pinned for a minute
+ * at a time, or such counts could fill the store for a month.
  */
 export function pin({ hit: { budget }, bucket, nowMs }: Ruling, waitMs: number): void {
   const isMadeUp = budget.stage === 'before-auth' && meterOf(budget).isLasting;

@@ -8,7 +8,7 @@ const IN_PAGE = 2 ** PAGE_BITS - 1;
 /** Steps of this share of a table spread evenly over it, however many are taken. */
 const GOLDEN_RATIO = (Math.sqrt(5) - 1) / 2;
 
-/** These three members together tell an entry from all others. */
+/** These three properties together tell an entry from all others. */
 export interface Entry {
   readonly budget: Budget;
   key: string;
@@ -24,7 +24,10 @@ type IsSame = (one: Budget, other: Budget) => boolean;
 
 const isSameBudget: IsSame = (one, other) => one.id === other.id && one.meter === other.meter;
 
-/** Counts are apart for each meter, but overrides and bans hold under all: a plan may have another than its policy. */
+/**
+ * Counts are apart for each algorithm, but overrides and bans hold under all: a plan may have another than its
+ * policy.
+ */
 export const underAnyMeter: IsSame = (one, other) => one.id === other.id;
 
 const isSamePeriod = (one: Period | undefined, other: Period | undefined): boolean =>
@@ -33,7 +36,7 @@ const isSamePeriod = (one: Period | undefined, other: Period | undefined): boole
 /** Entries that can be looked up, sampled and swept in steps. Its rows are numbered from 0, with no gaps. */
 export class Table<T extends Entry> {
   size = 0;
-  /** The sum of `bytesOf` over the entries. Whoever changes an entry's figure changes this too. */
+  /** The sum of `bytesOf` over the entries. Whoever changes an entry's size changes this too. */
   bytes = 0;
   private readonly index: HashIndex;
   private readonly pages: T[][] = [];

@@ -12,7 +12,7 @@ import { withClusterTls } from './tls.js';
 
 export const RETRY_MS = 200;
 /** A connection that owes an answer and stays silent for this long, or for two deadlines, is given up. */
-const PATIENCE_MS = 1000;
+const MAX_SILENCE_MS = 1000;
 const SLOT_MOVING_RETRY_MS = 5;
 
 /** What keeps a command from waiting, or from being sent a second time after its reply was lost. */
@@ -76,7 +76,7 @@ export class Clients {
 
   constructor(source: RedisSource, timeoutMs: number, logError: (message: string) => void) {
     const { Redis } = ioredis();
-    this.patienceMs = Math.max(PATIENCE_MS, 2 * timeoutMs);
+    this.patienceMs = Math.max(MAX_SILENCE_MS, 2 * timeoutMs);
     this.watch = new InternalsWatch(logError);
     if (typeof source === 'string') {
       this.model = new Redis(source, { ...NO_GREETING, lazyConnect: true });

@@ -4,10 +4,9 @@ local KEYS, values = KEYS, require('meters/on-redis/keyspace').values
 -- The step is a list of an intent and then the hits. Its keys start at 'key'. Each hit has its counter and its
 -- override, then its ban if it has one, and its reset if that ban is per bucket.
 --
--- For each hit, this adds to the 'length' items of the reply: the verdict, the limit, the time left of an override
--- (or 0), the wait and any factor as a text, unless the hit was spent under its own limit; then remaining, reset, the
--- date, and the marks.
--- Returns the next key, the new length, and whether the hits may pass.
+-- For each hit, this adds to the 'length' items of the reply: the verdict, the limit, the time left of an override (or
+-- 0), the wait and any factor as a string, unless the hit was spent under its own limit; then remaining, reset, the
+-- date, and the marks. Returns the next key, the new length, and whether the hits may pass.
 local function decide(step, intent, key, reply, length)
   local last, passes = #step, true
   if last > 2 and intent == 'spend' then

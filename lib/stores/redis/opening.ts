@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 
-/** The wait at start-up for a connection's first result. Like `Silences`, it counts ticks and not the time. */
+/** The wait at startup for a connection's first result. Like `Silences`, it counts ticks and not the time. */
 export class Opening {
   readonly ended: Promise<void>;
   end!: () => void;

@@ -9,7 +9,7 @@ export type Reply = readonly (number | number[] | Buffer)[];
 
 /** One step of the script, and whoever waits for it. */
 export interface Operation {
-  /** Adds the buckets that it touches under that meter, in the order in which the script meets them. */
+  /** Adds the buckets that it touches under that algorithm, in the order in which the script meets them. */
   addAccesses(meter: RedisMeter, accesses: Access[]): void;
   addKeys(keys: string[]): void;
   /** As JSON. */

@@ -236,7 +236,7 @@ class RedisStore implements Store {
         hits,
         (hit) => hit.subject,
         (own) => this.decide(intent, own),
-        { refund: (hit, receipt) => this.giveBack(hit, receipt) },
+        { refund: (hit, receipt) => this.refundPart(hit, receipt) },
       );
     }
     return new Promise((resolve, reject) => {
@@ -245,7 +245,7 @@ class RedisStore implements Store {
   }
 
   /** Refunds a part of a stage. A lasting count would stay wrong for its whole period, so that is not given up. */
-  private async giveBack(hit: Hit, receipt: unknown): Promise<void> {
+  private async refundPart(hit: Hit, receipt: unknown): Promise<void> {
     if (!meterOf(hit.budget).isLasting) return this.refund(hit, receipt);
     const refund = (): Promise<unknown> => this.addUsage(hit, -hit.cost, receipt);
     try {

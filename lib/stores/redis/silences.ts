@@ -3,8 +3,8 @@ import { awaitsReply, socketOf } from '../../adapters/ioredis/internals.js';
 import { InternalError } from '../../core/codes.js';
 
 /**
- * A frozen server or a dead route leaves a socket open and silent for ever. Time is counted in ticks,
- * between which the event loop reads its sockets, so that a stall of our own drops no connection.
+ * A frozen server or a dead route leaves a socket open and silent forever. Time is counted in ticks, between which
+ * the event loop reads its sockets, so that a stall of our own drops no connection.
  */
 export class Silences {
   /** For each socket that owes an answer: how much it had read, and for how many ticks that has not changed. */

@@ -1,7 +1,7 @@
 import type { Cluster, Redis } from 'ioredis';
 import { WRITE_SWITCH } from './scripts.generated.js';
 
-/** The properties of a JSON object of texts, as texts.lua writes it. A value that is not ours counts as absent. */
+/** The properties of a JSON object of strings, as texts.lua writes it. A value that is not ours counts as absent. */
 export function textsIn(json: string | null | undefined): [name: string, text: string][] {
   try {
     const found = JSON.parse(json ?? '{}') as Record<string, string>;

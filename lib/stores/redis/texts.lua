@@ -1,4 +1,4 @@
--- A key that holds a JSON object of texts. A value that is not one counts as empty.
+-- A key that holds a JSON object of strings. A value that is not one counts as empty.
 local function read(key)
   local isJson, found = pcall(cjson.decode, redis.call('MGET', key)[1])
   local texts = {}

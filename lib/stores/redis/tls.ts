@@ -7,7 +7,7 @@ import type { RedisOptions } from 'ioredis';
  * IP address, and have one certificate for its name. So such a node may prove either.
  */
 export function withClusterTls(options: RedisOptions, names: readonly string[]): RedisOptions {
-  // A text names one of ioredis's own profiles.
+  // A string names one of ioredis's own profiles.
   if (!options.tls || typeof options.tls === 'string') return options;
   const check: ConnectionOptions['checkServerIdentity'] = (host, certificate) => {
     const error = checkServerIdentity(host, certificate);

@@ -11,10 +11,10 @@ import { sharingRefusals, type RefusalReach } from './refused-aliases.js';
 import { wrapField, type Info, type Resolver, type Schema } from './schema.js';
 import type { SocketDocuments } from './socket-documents.js';
 
-/** For a resolver that the app runs by itself, or that a driver runs with no request in reach. */
+/** For a resolver that the app runs by itself, or that a driver runs with no request available. */
 const NOBODY = { method: 'POST', url: '', headers: {}, socket: {} } as HttpRequest;
 
-/** Makes each root field a call of its own. */
+/** Makes each root field a `Call` of its own. */
 export class GraphqlFields {
   /** By the `info` that a field's guards and its resolver share. */
   private readonly fields = new WeakMap<Info, Call>();
@@ -26,7 +26,7 @@ export class GraphqlFields {
     private readonly documents: SocketDocuments,
   ) {}
 
-  /** The call for a field of `found`. `asSeen` gives that request as the app's guards and functions know it. */
+  /** The `Call` for a field of `found`. `asSeen` gives that request as the app's guards and functions know it. */
   callOf(
     args: unknown,
     info: Info,
@@ -99,7 +99,7 @@ function refusalReachOf(call: Call | undefined): RefusalReach | undefined {
   return mayReadArguments ? 'these arguments' : 'any arguments';
 }
 
-/** A subscription's events. It has started well, and is under way until they end or its client leaves. */
+/** A subscription's events. It has started successfully, and is active until they end or its client leaves. */
 function untilDone(
   events: AsyncIterable<unknown>,
   end: (status: number) => void,

@@ -1,7 +1,7 @@
 import { messageOfStatus, type RefusalResponse } from '../../contracts/respond.js';
 
 /** What a GraphQL server shows of a refusal, in its list of errors. */
-export const errorMembersOf = ({
+export const errorPropertiesOf = ({
   refusal,
   body,
 }: Pick<RefusalResponse, 'refusal' | 'body'>): { message: string; extensions: Record<string, unknown> } => ({

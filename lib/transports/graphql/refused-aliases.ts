@@ -46,7 +46,8 @@ interface LastRefusal {
 
 /**
  * Answers the further aliases of a field that has just been refused with that same refusal, so that a refused
- * document costs less than an admitted one. They would make the same hits at the same moment.
+ * document costs less than an admitted one. They would make the same hits at the same moment. They may share one
+ * event, and then count once towards a ban.
  */
 export function sharingRefusals(
   resolve: Resolver,

@@ -31,8 +31,8 @@ export interface Schema extends Record<`get${Root}Type`, () => RootType> {
 export function wrapField(schema: Schema, { name }: Route, wrap: (resolve: Resolver) => Resolver): void {
   const [root, fieldName] = name.split('.') as [Root, string];
   const field = schema[`get${root}Type`]()?.getFields()[fieldName];
-  const member = root === 'Subscription' ? 'subscribe' : 'resolve';
-  if (field?.[member] !== undefined) field[member] = wrap(field[member]);
+  const property = root === 'Subscription' ? 'subscribe' : 'resolve';
+  if (field?.[property] !== undefined) field[property] = wrap(field[property]);
 }
 
 /** The class of errors that the schema's own copy of `graphql` uses, which this package does not import. */

@@ -19,8 +19,9 @@ export const isQuotableId = (id: unknown): boolean =>
 export const BAD_ID = [4400, `An id must be a text of at most ${MAX_ID_LENGTH} characters.`] as const;
 
 /**
- * The documents on WebSockets. No transport reports every invalid one, so each pays on arrival, and its first
- * field takes that hit over.
+ * The documents on WebSockets. No transport reports every invalid one, so each pays on arrival, and its first field
+ * takes that hit over. A client over its limit gets the error without `path`, even for a free field. On Mercurius,
+ * the connection itself costs one hit when it closes.
  */
 export class SocketDocuments {
   /** What has been paid and not taken over, by the upgrade request of the connection. */

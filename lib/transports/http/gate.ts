@@ -24,13 +24,13 @@ export type Answer = (refusal: RefusalResponse, call: HttpCall, next: Next) => u
 
 /** A feature that also listens to the HTTP server. */
 export interface HttpFeature extends Feature {
-  /** Is called at startup. Some adapters have no `server`. */
+  /** Called at startup. Some adapters have no `server`. */
   mount?(gate: Gate, server: Server | undefined): void;
 }
 
 type WithCall = Record<symbol, HttpCall | undefined>;
 
-/** A TCP connection that was reset before its address could be read has no budget to spend, and nobody to answer. */
+/** A TCP connection that was reset before its IP address could be read has no budget to spend, and nobody to answer. */
 const hasVanished = (socket: Socket): boolean =>
   socket.remoteAddress === undefined && (socket.destroyed || socket.localPort !== undefined);
 
@@ -48,7 +48,7 @@ export class Gate {
   readonly passed = new Channel<HttpCall>();
   /** Each may refuse a request that is about to get a 404, or the answer to its `unhandledError`. */
   readonly unhandledChecks: ((call: HttpCall) => MaybeRefusal)[] = [];
-  /** Keeps the call on Node's request. An app may be mounted inside another, so each has a key of its own. */
+  /** Keeps the `Call` on Node's request. An app may be mounted inside another, so each has a key of its own. */
   private readonly key = Symbol('rate limit');
 
   constructor(
@@ -71,7 +71,7 @@ export class Gate {
       call.isBare = platform.prepare !== undefined;
       this.run(call, next);
     });
-    // Node remembers a peer's address once it has been read, and an upgraded connection may not pass the gate.
+    // Node remembers a peer's IP address once it has been read, and an upgraded connection may not pass the gate.
     for (const event of ['connection', 'secureConnection'])
       server?.on(event, (socket: Socket) => socket.remoteAddress);
     if (server?.listenerCount('checkContinue') === 0) {
@@ -83,7 +83,7 @@ export class Gate {
     return (rawRequestOf(request) as unknown as WithCall)[this.key];
   }
 
-  /** The request's call, which is made when the limiter first sees the request. */
+  /** The request's `Call`, which is made when the limiter first sees the request. */
   callOf(request: HttpRequest, response: HttpResponse): HttpCall {
     const raw = rawRequestOf(request) as unknown as WithCall;
     return (raw[this.key] ??= new HttpCall(this.host, request, response, this.routeFinder.find(request)));

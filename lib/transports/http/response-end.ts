@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { rawOf, type HttpRequest, type HttpResponse } from '../../core/http.js';
 
-/** It gets no status if the caller left before there was one. */
+/** It gets no status if the client left before there was one. */
 type Listener = (status: number | undefined) => void;
 
 /** A connection takes this much at once, so the end of a response that has no more left is as good as sent. */
@@ -56,8 +56,8 @@ function endsAtOnce(raw: ServerResponse, last: unknown): boolean {
 }
 
 /**
- * As `whenOver`, and also just before the last bytes of a short response are written. What the listener sends to
- * a shared store is then ahead of the caller's next request, to whichever process that goes.
+ * As `whenOver`, and also just before the last bytes of a short response are written. What the listener sends to a
+ * shared store is then ahead of the client's next request, to whichever process that goes.
  */
 export function whenComplete(request: HttpRequest, response: HttpResponse, listener: Listener): void {
   whenOver(request, response, listener);

@@ -1,4 +1,4 @@
--- Packs numbers in each width and reads them back, divides the largest as the meters do, and writes JSON as the
+-- Packs numbers in each width and reads them back, divides the largest as the algorithms do, and writes JSON as the
 -- switches do. It returns the time with the results, and writes no key.
 local time, numbers = redis.call('TIME'), cjson.decode(ARGV[1])
 local layout = '>I1I2I3I4I5I6I7d'
