@@ -116,7 +116,7 @@ describe.each(useStores())('with the %s store', (_name, storeOf) => {
     expect([asked, await left(a), errors]).toEqual([
       1,
       [4],
-      [expect.stringMatching(/^countIf of policy 'a' failed/)],
+      [expect.stringMatching(/^RL_CALLBACK_FAILED: countIf of policy 'a' failed/)],
     ]);
   });
 });

@@ -25,7 +25,7 @@ test.each([
   [ipLimit(1, { routes: { include: ['/v2/*'] } }), 'policies.ip.routes.include[0] (/v2/*) matches no route'],
   [{ policies: { 'a\r\nb': { by: 'ip', limit: 1 } } }, 'printable ASCII'],
   [{ routes: { include: ['/a'] } }, /routes.include\[0\].*such as 'GET \/v1\/a'/],
-  [{ routes: { include: '/v1/*' } }, 'routes.include must be a list'],
+  [{ routes: { include: '/v1/*' } }, 'routes.include must be an array'],
   [{ routes: { exclude: ['FETCH /a'] } }, 'routes.exclude[0]'],
   [{ allowlist: ['10.0.0.0/33'] }, 'allowlist[0] must be an IP address or a CIDR range'],
   [{ gate: 'off' }, "'auto', 'manual'"],
@@ -43,7 +43,7 @@ test.each([
     { capacity: { maxInFlight: 'auto', maxWaitMs: 0 } },
     'capacity.maxWaitMs must be a whole number, 1 or more',
   ],
-  [{ store: 'redis://:hunter2@host' }, /^store must be(?!.*hunter2)/],
+  [{ store: 'redis://:hunter2@host' }, /^RL_INVALID_OPTION: store must be(?!.*hunter2)/],
   [{ contract: lib.ietfContract }, 'contract must be'],
 ])('the options %j stop the start, naming the mistake', async (options, message) => {
   await expect(startApp({ controllers, options })).rejects.toThrow(message);

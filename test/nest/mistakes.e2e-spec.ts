@@ -105,7 +105,7 @@ test.each([
   [{ policies: twins, contract: ietfContract({ draft: 12 }) }, "'ip', 'IP' have one name to IETF draft 12"],
   [{ policies: { 'per day': twins.ip }, contract: throttlerContract() }, "fit for a header's name"],
   [{ proxies: true }, 'proxies must be the number of proxies'],
-  [{ proxies: ['loopback'] }, 'proxies[0] must be an address'],
+  [{ proxies: ['loopback'] }, 'proxies[0] must be an IP address'],
   [ipLimit(1, { blockMs: 1, ban: { afterRefusals: 1, forMs: 1 } }), 'both ban and blockMs'],
   [{ policies: loginPolicies({ route: 'POST /login' }) }, '(POST /login) matches no route'],
 ])('mistake %# stops the start', async (options, message) => {

@@ -300,7 +300,7 @@ test.each([
   [{ notifyAt: [80] }, /Each of policies.quota.notifyAt must be a share.*0\.8 for 80%, but it is 80/],
   [{ notifyAt: [0] }, /above 0/],
   [{ notifyAt: ['80%'] }, /but it is '80%'/],
-  [{ notifyAt: 0.8 }, /notifyAt must be a list/],
+  [{ notifyAt: 0.8 }, /notifyAt must be an array/],
   [{ notifyAt: Array(11).fill(1) }, /at most 10 thresholds/],
   [{ period: undefined }, /policies.quota has notifyAt, but is no quota/],
 ])('%j fails at startup', async (quota, message) => {
