@@ -115,7 +115,7 @@ test.each([1_769_817_600, 'last Tuesday', new Date(NaN), {}])(
   'the anchor %j is refused by name',
   (anchor) => {
     expect(() => readCalendar('month', 'period').readAnchor(anchor, 'anchor')).toThrow(
-      /^anchor must be a Date/,
+      /^RL_INVALID_OPTION: anchor must be a Date/,
     );
   },
 );

@@ -8,7 +8,7 @@ import { useRedis } from '../../support/redis.js';
 import { hitOf } from '../support.js';
 
 const redis = useRedis();
-const VERSION = /^ioredis \d+\.\d+\.\d+ /;
+const VERSION = /^RL_INCOMPATIBLE_DEPENDENCY: ioredis \d+\.\d+\.\d+ /;
 afterEach(() => jest.restoreAllMocks());
 
 /** The members that the store finds changed. ioredis goes on using its own, as it would after a renaming. */
