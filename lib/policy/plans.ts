@@ -1,16 +1,17 @@
-import { optional, RateLimitConfigError, readDuration, readOptions } from '../core/validation.js';
+import { configError, optional, readDuration, readOptions } from '../core/validation.js';
 import { readBurst, type PlanTerms } from '../meters/amount.js';
 import { meterOf, readMetering } from '../meters/meters.js';
+import { inheritedBan } from './inherited-block.js';
 import { readComputedLimit, type Policy } from './policy.js';
 
-/** What a limit function has given, checked. */
+/** The validated result of a limit function. */
 export interface Plan {
   readonly limit: number;
   readonly windowMs: number | undefined;
   readonly burst: number | undefined;
 }
 
-/** An app has a few plans. One that works out a window for each caller must not fill the memory. */
+/** An app has a few plans. One that computes a window for each client must not exhaust memory. */
 const MAX_BUDGETS = 100;
 
 export function readPlan(value: unknown, name: string): Plan {
@@ -28,8 +29,8 @@ export function readPlan(value: unknown, name: string): Plan {
 export const mayGainBurst = ({ meter, ban }: Policy): boolean => meter === undefined && !ban?.perBucket;
 
 /**
- * The budgets of plans that count otherwise than their policies. Each has its policy's id, and so its overrides and
- * bans. Its buckets are apart, since a log cannot be read under two windows.
+ * The budgets of plans whose window or algorithm differs from their policy's. Each has its policy's id, and so its overrides and
+ * bans. Its buckets are separate, since a log cannot be read under two windows.
  */
 export class PlanBudgets {
   private readonly byPolicy = new Map<Policy, Map<string, Policy>>();
@@ -41,8 +42,10 @@ export class PlanBudgets {
     if (windowMs === policy.windowMs && !gainsBurst) return policy;
     const { isSlot, isLasting } = meterOf(policy);
     if (isSlot || isLasting || (gainsBurst && !mayGainBurst(policy))) {
-      throw new RateLimitConfigError(
-        `${name} has a windowMs or a burst, which do not go with the period, concurrent or blockMs of its policy.`,
+      throw configError(
+        'RL_INVALID_OPTION',
+        `${name} has a windowMs or a burst, which do not go with the period, concurrent or blockMs of its policy. ` +
+          'Return only a limit, or use a separate policy for this plan.',
       );
     }
 
@@ -51,14 +54,15 @@ export class PlanBudgets {
     let budget = budgets.get(key);
     if (budget === undefined) {
       const metering = gainsBurst ? readMetering({ windowMs, burst: plan.burst }, name) : { windowMs };
-      budget = { ...policy, ...metering, planTag: windowMs === policy.windowMs ? '' : `w${windowMs}` };
+      const derived = { ...policy, ...metering, planTag: windowMs === policy.windowMs ? '' : `w${windowMs}` };
+      budget = { ...derived, ban: inheritedBan(policy, derived) };
       if (budgets.size >= MAX_BUDGETS) budgets.clear();
       this.byPolicy.set(policy, budgets.set(key, budget));
     }
     return budget;
   }
 
-  /** Those that this process has met. */
+  /** The plan budgets that this process has seen. */
   knownOf(policy: Policy): Policy[] {
     return [...(this.byPolicy.get(policy)?.values() ?? [])];
   }

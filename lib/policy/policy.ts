@@ -1,10 +1,10 @@
 import { LONGEST_TIMER_MS, minutes } from '../core/durations.js';
 import type { AnyRequest } from '../core/http.js';
 import {
+  configError,
   invalid,
   optional,
   quoteAll,
-  RateLimitConfigError,
   readChoice,
   readDuration,
   readFlag,
@@ -18,29 +18,30 @@ import { readAmountOption, type LimitFunction } from '../meters/amount.js';
 import { UNLIMITED, type Ban, type Stage } from '../meters/hit.js';
 import type { Metering, MeterOptions } from '../meters/meter.js';
 import { meterOf, readMetering } from '../meters/meters.js';
+import { inheritedBan } from './inherited-block.js';
 import { readNotifyAt } from './notify-at.js';
 import { readRouteSelector, type RouteOptions, type RouteSelector } from './route-pattern.js';
 
 export type OnStoreFailure = 'local' | 'allow' | 'reject';
 
-/** What identifies a subject. `undefined`, `null` and `''` mean that there is none. */
+/** Identifies the client that is counted (the subject). `undefined`, `null` and `''` mean that there is none. */
 export type SubjectId = string | number | bigint | { toString(): string } | null | undefined;
 
-/** What is known of a request besides the request object. */
+/** The second argument of a `key` function. */
 export interface CallerInfo {
-  /** The client's IP address, in the one spelling under which it is counted. */
+  /** The client's IP address, normalized. For IPv6, it is the subnet. */
   readonly address: string;
   /** The arguments of a GraphQL field. */
   readonly args?: AnyRequest;
 }
 
-/** Finds a request's key. */
+/** Returns the key that a request is counted by. */
 export type KeyFunction = (request: AnyRequest, caller: CallerInfo) => SubjectId;
 
-/** @internal Registered, so that the ESM and CommonJS builds of this package read each other's policies. */
+/** @internal A registered symbol, so that the ESM and CommonJS builds of this package read each other's policies. */
 export const ORIGIN = Symbol.for('nestjs-scoped-rate-limit:origin');
 
-/** The feature that has made a policy for the app. The feature keeps its own notes on the policy here too. */
+/** The feature that created a policy for the app. The feature may store its own data on this object. */
 export interface PolicyOrigin {
   readonly feature: string;
   /** What messages call the policy. */
@@ -51,16 +52,16 @@ export interface PolicyOrigin {
   readonly spell?: ((id: string) => string) | undefined;
 }
 
-/** What a call has come to, besides its status. */
+/** The second argument of `countIf`: how a request ended. */
 export interface CallEnd {
   readonly request: AnyRequest;
   /** The adapter's response. There is none on a socket. */
   readonly response: AnyRequest;
   /** What the handler or the resolver returned; undefined if it threw or never ran. */
   readonly result: AnyRequest;
-  /** @internal The status that it had come to before any exception filter or interceptor, or none if a guard stopped it. */
+  /** @internal The status before any exception filter or interceptor ran; undefined if a guard rejected the request. */
   readonly ownStatus: number | undefined;
-  /** @internal The call itself, for the `countIf` of a feature. */
+  /** @internal The request's `Call`, for the `countIf` of a feature. */
   readonly call: object;
 }
 
@@ -68,37 +69,46 @@ export type CountIf = (status: number, end: CallEnd) => boolean;
 
 export interface PolicyOptions extends MeterOptions {
   /**
-   * Who is counted. `'ip'` and `'bearer'` (the bearer value as sent) run before authentication, `'token'`
-   * (the authenticated credential) after it. A request without the key is not counted by this policy.
+   * What requests are counted by. `'ip'` and `'bearer'` (the bearer token as sent) run before authentication, `'token'`
+   * (the authenticated user) after it. A request without the key is not counted by this policy.
    */
   by: 'ip' | 'bearer' | 'token' | { stage: Stage; key: KeyFunction };
-  /** Units per window; 0 refuses everything. A function may give a plan's window and burst too. */
+  /**
+   * Units per window; 0 refuses everything. A function may also return a plan's `windowMs` and `burst`, except for a
+   * quota or a concurrency limit. If the function fails, the highest limit that it has returned applies, or else 120.
+   */
   limit: Whole | LimitFunction;
   /** What it counts, such as `'tokens'`, for messages, OpenAPI and `usage`. Default: requests. */
   unit?: string;
-  /** How long a slot outlasts its caller or its response while the handler still runs. Default: ten minutes. */
+  /** How long a handler keeps its concurrency slot after the response ends or the client disconnects. Default: ten minutes. */
   maxHoldMs?: Whole;
-  /** One budget over all covered routes (the default), one per route, or one per route and parameter values. */
+  /**
+   * One budget over all covered routes (the default), one per route, or one per route and parameter values.
+   * `'url'` ignores letter case and the query string.
+   */
   per?: 'subject' | 'route' | 'url';
   /** Narrows the module's routes. With `include: []` the policy applies only where a decorator names it. */
   routes?: RouteOptions;
-  /** The hit is taken up front, and given back when this is false for the response's status. */
+  /** The request is counted up front, and refunded if this returns false for the response's status. */
   countIf?: CountIf;
-  /** Shuts out, for `forMs`, a subject that is refused `afterRefusals` times within one window. */
+  /** Bans a client for `forMs` once it is refused `afterRefusals` times within one window, on all routes that share the budget. */
   ban?: { afterRefusals: Whole; forMs: Whole };
-  /** After a refusal, refuses the bucket for this long, and then starts it empty. Not together with `ban`. */
+  /**
+   * Blocks a client that exceeds the limit for this long, and then resets its count. A route or a plan that inherits
+   * it with a longer window blocks for at least that window. It cannot be combined with `ban`.
+   */
   blockMs?: Whole;
-  /** Shares of a quota, such as `[0.8, 1]`. One `threshold-reached` is emitted for each, in each period. */
+  /** Fractions of a quota, such as `[0.8, 1]`. One `threshold-reached` is emitted for each, in each period. */
   notifyAt?: readonly (number | string)[];
-  /** Decide and report, but never refuse and never show in headers. */
+  /** A dry run: the policy counts and emits events, but refuses nothing and sets no headers. */
   shadow?: boolean;
-  /** Default: the module's. */
+  /** While the store is down: count in memory, fail open (`'allow'`) or fail closed (`'reject'`). Default: the module's. */
   onStoreFailure?: OnStoreFailure;
   /** @internal */
   [ORIGIN]?: PolicyOrigin;
 }
 
-/** A validated policy, or the budget of its own that a decorator derives from one. */
+/** A validated policy, or the separate budget that a decorator or a plan derives from one. */
 export interface Policy extends Metering {
   readonly name: string;
   /** The name under `policies`. It differs for the second and later budgets that decorators stack on one policy. */
@@ -115,7 +125,7 @@ export interface Policy extends Metering {
   readonly per: 'subject' | 'route' | 'url';
   readonly routes: RouteSelector;
   readonly countIf: CountIf | undefined;
-  /** Whether the end of the work bears on its hit. */
+  /** Whether its hit may be refunded or released when the request ends. */
   readonly awaitsEnd: boolean;
   readonly maxHoldMs: number | undefined;
   readonly ban: Ban | undefined;
@@ -171,7 +181,7 @@ const readBlock = (forMs: Whole, name: string): Ban => ({
   perBucket: true,
 });
 
-/** It goes into headers. */
+/** A unit is sent in headers, so it must be ASCII. */
 function readUnit(value: string, name: string): string {
   const unit = typeof value === 'string' ? value.trim() : '';
   if (/^[ -~]{1,32}$/.test(unit)) return unit;
@@ -181,7 +191,7 @@ function readUnit(value: string, name: string): string {
 const readPer = (value: unknown, name: string): Policy['per'] =>
   readChoice(value, name, ['subject', 'route', 'url']);
 
-/** The options that make no sense side by side. */
+/** Each list has options that exclude one another. */
 const RIVALS = [
   ['ban', 'blockMs'],
   ['period', 'windowMs'],
@@ -193,15 +203,17 @@ const RIVALS = [
 function checkRivals(options: Partial<PolicyOptions>, at: string): void {
   for (const rivals of RIVALS) {
     const [one, other] = rivals.filter((name) => (options[name] ?? false) !== false);
-    if (other !== undefined) throw new RateLimitConfigError(`${at} has both ${one} and ${other}. Keep one.`);
+    if (other !== undefined)
+      throw configError('RL_INVALID_OPTION', `${at} has both ${one} and ${other}. Keep one.`);
   }
 }
 
 function readMaxHold({ maxHoldMs }: PolicyOptions, metering: Metering, at: string): number | undefined {
   if (maxHoldMs === undefined) return undefined;
   if (meterOf(metering).isSlot) return readWhole(maxHoldMs, `${at}.maxHoldMs`, 1, LONGEST_TIMER_MS);
-  throw new RateLimitConfigError(
-    `${at} has maxHoldMs, but no slots to hold. Add concurrent: true, or remove it.`,
+  throw configError(
+    'RL_INVALID_OPTION',
+    `${at} has maxHoldMs, which only applies to a concurrency limit. Add concurrent: true, or remove it.`,
   );
 }
 
@@ -253,7 +265,7 @@ export function readPolicy(name: string, options: PolicyOptions, onStoreFailure:
   };
 }
 
-/** What a decorator may change of a policy, for a budget of its own. */
+/** The options of a policy that a decorator may override. The route then has a separate budget. */
 export type OwnBudgetOptions = Pick<PolicyOptions, 'limit' | 'windowMs' | 'burst' | 'blockMs' | 'per'>;
 
 export const PLACE_ID_LENGTH = 8;
@@ -267,7 +279,7 @@ export const placeIdIn = (budgetId: string): string | undefined =>
 
 export const withPlaceId = (budgetId: string, placeId: string): string => budgetId.replace(PLACE_ID, placeId);
 
-/** The budget that a decorator puts in the stead of `policy`'s. `at` names it in errors. */
+/** The budget that a decorator puts in place of `policy`'s. `at` names it in errors. */
 export function readOwnBudget(
   policy: Policy,
   placeId: string,
@@ -283,18 +295,17 @@ export function readOwnBudget(
   ]);
   checkRivals(options, at);
   const ownLimit = readAmountOption(limit, `${at}.limit`, readLimit);
-  // A limit alone keeps the policy's meter. Anything else about a window says how to count afresh.
+  // A limit alone keeps the policy's algorithm. With any other option, the decorator chooses the algorithm.
   const metering =
     (windowMs ?? burst ?? blockMs) === undefined
       ? { burst: policy.burst && (typeof ownLimit === 'number' ? ownLimit || 1 : ('limit' as const)) }
       : readMetering({ burst, windowMs: windowMs ?? (policy.calendar ? undefined : policy.windowMs) }, at);
+  const budget = { ...policy, ...metering, limit: ownLimit };
   return {
-    ...policy,
-    ...metering,
+    ...budget,
     id: `${policy.id}@${placeId}`,
-    limit: ownLimit,
-    awaitsEnd: policy.countIf !== undefined || meterOf({ ...policy, ...metering }).isSlot,
-    ban: optional(blockMs, `${at}.blockMs`, readBlock) ?? policy.ban,
+    awaitsEnd: policy.countIf !== undefined || meterOf(budget).isSlot,
+    ban: optional(blockMs, `${at}.blockMs`, readBlock) ?? inheritedBan(policy, budget),
     per: readPer(per ?? 'subject', `${at}.per`),
   };
 }
@@ -303,7 +314,8 @@ export function readOwnBudget(
 export function namedPolicy(policies: ReadonlyMap<string, Policy>, name: string, user: string): Policy {
   const policy = policies.get(name);
   if (policy !== undefined) return policy;
-  throw new RateLimitConfigError(
+  throw configError(
+    'RL_UNKNOWN_POLICY',
     `${user} needs a policy named '${name}', but the policies are ${quoteAll(policies.keys()) || 'none'}. ` +
       'Name one of those, or declare it under `policies`.',
   );
