@@ -36,7 +36,8 @@ import { checkModules } from '../adapters/nest/methods.js';
 import { onModuleCors } from '../adapters/nest/middleware.js';
 import { onGraphqlSchema, onGraphqlStart } from '../adapters/nest/resolvers.js';
 import { checkRouteReading } from '../adapters/nest/routes.js';
-import { RateLimitConfigError } from '../core/validation.js';
+import { coded } from '../core/codes.js';
+import { configError } from '../core/validation.js';
 import { checkRoutes } from '../routes/checks.js';
 import type { Handler } from '../routes/route.js';
 import { ConnectionLimits } from './connections.js';
@@ -95,7 +96,7 @@ function guardLast({ type, callbacks }: Handler): void {
   }
 }
 
-/** Import it once, anywhere: it mounts its gate and binds its guards, and `RateLimiter` is injectable in every module. */
+/** Import it once, in any module. It registers its own middleware and guards, and makes `RateLimiter` injectable everywhere. */
 @SharedInNest('RateLimitModule')
 @Global()
 @Module({
@@ -134,7 +135,8 @@ export class RateLimitModule
     super();
     checkModules(modules, Engine);
     if (hasGlobalGuard(config, IpThrottleGuard)) {
-      throw new RateLimitConfigError(
+      throw configError(
+        'RL_DUPLICATE_MODULE',
         'RateLimitModule is imported twice. Keep one forRoot() or forRootAsync(), and declare all policies in it.',
       );
     }
@@ -160,7 +162,8 @@ export class RateLimitModule
   async onModuleInit(): Promise<void> {
     this.checkAdapter();
     await checkGuardOrder();
-    for (const warning of checkDecorators(this.modules)) this.engine.limiter.notices.warn(warning);
+    for (const warning of checkDecorators(this.modules, this.config))
+      this.engine.limiter.notices.warn(warning);
     // The app has no HTTP server, or a microservice or a test runs the hooks ahead of it.
     if (this.engine.graphql === undefined) this.limitHandlers(undefined);
     this.lateDecorators.watch(this.lazyModules);
@@ -175,7 +178,7 @@ export class RateLimitModule
     for (const feature of this.engine.features) await feature.drain?.();
   }
 
-  /** It comes after the server has closed, so requests under way still have their store. */
+  /** Nest calls this after the server has closed, so requests in flight can still use the store. */
   onApplicationShutdown(): Promise<void> {
     this.lateDecorators.close();
     return this.engine.close();
@@ -205,7 +208,11 @@ export class RateLimitModule
 
     if (platform === GUARDS_ONLY) {
       engine.log.warn(
-        `There is no gate for the adapter '${adapter.getType()}', so middleware runs before every limit.`,
+        coded(
+          'RL_UNKNOWN_ADAPTER',
+          `The HTTP adapter '${adapter.getType()}' is not fully supported: limits are only checked in guards, ` +
+            'so middleware runs before every limit. Use the Express, Fastify or Node adapter, or keep middleware cheap.',
+        ),
       );
     }
     engine.mountGate(adapter.getHttpServer() as Server | undefined);

@@ -226,7 +226,9 @@ describe('one warning at startup', () => {
       @Get() @RateLimit() override find() {}
     }
     expect((await startApp({ controllers: [Cats, Dogs] })).logs).toEqual([
-      expect.stringMatching(/^warn: @RateLimit on Source.find does not hold on Cats.find.*Repeat/),
+      expect.stringMatching(
+        /^warn: RL_DECORATOR_NOT_INHERITED: @RateLimit on Source.find does not apply to Cats.find.*Repeat/,
+      ),
     ]);
   });
 
