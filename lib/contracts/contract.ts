@@ -2,7 +2,7 @@ import type { Decision, OutageReason } from '../limiter/decision.js';
 
 export type HeaderValues = Record<string, string>;
 
-/** Why a request is turned away, and for how long. */
+/** Why a request was refused, and how long the client should wait. */
 export type Refusal = {
   /** The value of `Retry-After`, jitter included. */
   readonly retryAfterSeconds: number;
@@ -14,7 +14,7 @@ export type Refusal = {
       readonly status: 429;
       /** False if a cost is more than its budget can ever hold. */
       readonly waitHelps: boolean;
-      /** The violated policy that no wait will mend, or else the one with the longest wait. */
+      /** The violated policy with the longest wait. One that the request can never pass takes precedence. */
       readonly decision: Decision;
       readonly violated: readonly Decision[];
     }
@@ -29,7 +29,7 @@ export interface HeaderDescription {
 }
 
 /**
- * What goes on the wire, as pure functions. The limiter itself adds the status, `Retry-After`,
+ * The response format: pure functions that build the headers and the body. The limiter itself adds the status, `Retry-After`,
  * `Cache-Control: no-store` and `X-Should-Retry`.
  */
 export interface Contract {
@@ -37,9 +37,9 @@ export interface Contract {
   headers(decisions: readonly Decision[]): HeaderValues;
   /** The JSON body of a 429 or a 503, and any headers that only those have. */
   refuse(refusal: Refusal): { body: object; headers?: HeaderValues };
-  /** Throws at start-up if the policies have names that cannot go on this wire. */
+  /** Called at startup. Throws if a policy has a name that this format cannot send. */
   checkPolicies?(names: readonly string[]): void;
-  /** Whether a 429's `Retry-After` is lengthened at random. A 503's always is. */
+  /** Whether a random delay is added to the `Retry-After` of a 429. A 503 always has one. */
   readonly jitter?: boolean;
   /** For the OpenAPI document: the headers by name, and a JSON Schema of the body. */
   readonly openApi?: { readonly headers: Readonly<Record<string, HeaderDescription>>; readonly body: object };

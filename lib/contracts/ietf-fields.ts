@@ -1,7 +1,7 @@
 import { serializeItem } from 'structured-headers';
 import { digest } from '../core/digest.js';
 import { memoize } from '../core/memoize.js';
-import { quoteAll, RateLimitConfigError, readChoice, readFlag, readOptions } from '../core/validation.js';
+import { configError, quoteAll, readChoice, readFlag, readOptions } from '../core/validation.js';
 import type { Decision } from '../limiter/decision.js';
 import { sizeOf } from '../meters/hit.js';
 import { meterOf } from '../meters/meters.js';
@@ -10,7 +10,7 @@ import type { Contract } from './contract.js';
 export interface IetfFieldsOptions {
   /** The version of draft-ietf-httpapi-ratelimit-headers. Default: 11. */
   draft?: 11 | 12 | `${11 | 12}`;
-  /** Add `pk`, an opaque key that is the same wherever a budget is the same caller's. Default: false. */
+  /** Adds `pk`, an opaque partition key: a hash of the policy and the client. Default: false. */
   pk?: boolean;
 }
 
@@ -19,10 +19,10 @@ const integer = (value: number): number => Math.min(value, 999_999_999_999_999);
 
 const wholeSeconds = (ms: number): number => Math.ceil(ms / 1000);
 
-/** The units in the draft's registry that time renews. `qu` may name no others. */
+/** The units in the draft's registry that apply to a window. `qu` allows only registered units. */
 const REGISTERED_UNITS = ['requests', 'content-bytes'];
 
-/** Any other unit goes in a parameter with a vendor's prefix, as the draft provides. */
+/** Any other unit goes in a parameter with a vendor prefix, as the draft allows. */
 function unitParameter(unit: string): string {
   const registered = REGISTERED_UNITS.find((name) => name === unit.toLowerCase());
   return `;${registered ? 'qu' : 'nsrl-unit'}=${serializeItem(registered ?? unit)}`;
@@ -70,7 +70,8 @@ export function withIetfFields(contract: Contract, options: IetfFieldsOptions = 
         one !== other && one.toLowerCase() === other.toLowerCase();
       const twins = isDraft12 ? names.filter((name) => names.some((other) => same(name, other))) : [];
       if (twins.length === 0) return;
-      throw new RateLimitConfigError(
+      throw configError(
+        'RL_INVALID_OPTION',
         `The policies ${quoteAll(twins)} have one name to IETF draft 12, which ignores letter case. Rename one.`,
       );
     },

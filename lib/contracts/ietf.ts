@@ -1,39 +1,40 @@
+import { durationInWords } from '../core/duration-words.js';
+import { minutes, seconds } from '../core/durations.js';
 import { readFlag, readOptions } from '../core/validation.js';
 import type { Contract, Refusal } from './contract.js';
 import { withIetfFields, type IetfFieldsOptions } from './ietf-fields.js';
-import type { Decision } from '../limiter/decision.js';
-import { sizeOf } from '../meters/hit.js';
+import { endOfWaitIn, largestCostIn, limitIn } from './phrases.js';
+import { isLongWait } from './respond.js';
 
 export interface IetfContractOptions extends IetfFieldsOptions {
-  /** Lengthen a 429's wait at random. Default: true. */
+  /** Adds a random delay to the `Retry-After` of a 429. Default: true. */
   jitter?: boolean;
 }
 
 const REGISTRY = 'https://iana.org/assignments/http-problem-types#';
 
 const PROBLEMS = {
-  quota: { type: `${REGISTRY}quota-exceeded`, title: 'Quota Exceeded', cause: 'A request quota is spent.' },
-  ban: {
-    type: `${REGISTRY}abnormal-usage-detected`,
-    title: 'Abnormal Usage Detected',
-    cause: 'Too many requests were sent after being refused.',
-  },
-  outage: {
-    type: `${REGISTRY}temporary-reduced-capacity`,
-    title: 'Temporary Reduced Capacity',
-    cause: 'The service cannot take this request now.',
-  },
+  quota: { type: `${REGISTRY}quota-exceeded`, title: 'Quota Exceeded' },
+  ban: { type: `${REGISTRY}abnormal-usage-detected`, title: 'Abnormal Usage Detected' },
+  outage: { type: `${REGISTRY}temporary-reduced-capacity`, title: 'Temporary Reduced Capacity' },
 };
 
-const tooLarge = ({ cost, unit = 'requests', limit, burst }: Decision): string =>
-  `The request costs ${cost}, above the quota of ${sizeOf(limit, burst)} ${unit}. Waiting will not help.`;
+function causeOf(refusal: Refusal): string {
+  if (refusal.kind === 'outage') return 'The service cannot take this request now.';
+  const { decision } = refusal;
+  if (decision.blocked) return 'This client is blocked.';
+  if (!refusal.waitHelps)
+    return `The request costs ${decision.cost}, above the limit of ${largestCostIn('en', decision)}.`;
+  if (refusal.kind === 'ban') return 'This client is temporarily banned for sending too many requests.';
+  return `The limit of ${limitIn('en', decision)} was exceeded.`;
+}
 
-function detailOf(refusal: Refusal): string {
-  const isBlocked = refusal.kind !== 'outage' && refusal.decision.blocked;
-  const cause = isBlocked ? 'This client is blocked.' : PROBLEMS[refusal.kind].cause;
-  if (refusal.kind === 'outage' || refusal.waitHelps)
-    return `${cause} Retry in ${refusal.retryAfterSeconds} s.`;
-  return isBlocked ? `${cause} Waiting will not help.` : tooLarge(refusal.decision);
+/** A wait of more than two minutes is rounded up to whole minutes. `Retry-After` has the exact one. */
+function adviceOn(refusal: Refusal): string {
+  if (refusal.kind !== 'outage' && !refusal.waitHelps) return 'Waiting will not help.';
+  if (isLongWait(refusal)) return endOfWaitIn('en', refusal);
+  const wait = refusal.retryAfterSeconds;
+  return `Retry in ${durationInWords(wait > 120 ? minutes(Math.ceil(wait / 60)) : seconds(wait), 'en')}.`;
 }
 
 function problemOf(refusal: Refusal): object {
@@ -42,7 +43,7 @@ function problemOf(refusal: Refusal): object {
     type,
     title,
     status: refusal.status,
-    detail: detailOf(refusal),
+    detail: `${causeOf(refusal)} ${adviceOn(refusal)}`,
     'violated-policies': refusal.kind === 'outage' ? [] : refusal.violated.map(({ policy }) => policy),
   };
 }
@@ -59,7 +60,7 @@ const BODY_SCHEMA = {
   },
 };
 
-/** The fields of the IETF's rate-limit draft, and RFC 9457 problem details. */
+/** The `RateLimit` headers of the IETF draft, and RFC 9457 problem details. */
 export function ietfContract(options: IetfContractOptions = {}): Contract {
   const { jitter = true, ...fields } = readOptions(options, 'ietfContract()', ['draft', 'pk', 'jitter']);
   const problems: Contract = {

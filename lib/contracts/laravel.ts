@@ -3,7 +3,7 @@ import type { Contract } from './contract.js';
 import { describeXRateLimit, xRateLimitHeaders } from './x-rate-limit.js';
 
 export interface LaravelContractOptions {
-  /** Lengthen a 429's wait at random. Default: false. */
+  /** Adds a random delay to the `Retry-After` of a 429. Default: false. */
   jitter?: boolean;
 }
 

@@ -12,9 +12,9 @@ const haveSameTerms = (one: Decision, other: Decision): boolean =>
   one.burst === other.burst &&
   one.period === other.period;
 
-/** Turns refusals into JSON. A flood repeats a few, and those are written once. */
+/** Serializes refusals. A flood repeats the same few bodies, so those are cached. */
 export class RefusalTexts {
-  /** By the wait. */
+  /** Indexed by the wait in seconds. */
   private readonly recent = new Array<{ decision: Decision; wait: number; text: string } | undefined>(SLOTS);
 
   of(response: RefusalResponse): string {

@@ -10,7 +10,7 @@ export interface RefusalResponse {
   readonly repeats: boolean;
 }
 
-/** A `refuse` that says so gives a body alone, and one that repeats. A contract that replaces it says so afresh. */
+/** `repeats` marks a `refuse` that sets no headers and whose bodies can be cached. It is on the function, so an app that replaces `refuse` drops it. */
 export type RepeatingRefuse = Contract['refuse'] & { repeats?: boolean };
 
 /** Over an hour. Some SDKs sleep through any `Retry-After`, unless they are told not to retry. */
@@ -23,7 +23,7 @@ function retryAfter(waitMs: number, random: number): number {
   return seconds + Math.floor(random * (spread + 1));
 }
 
-/** The gate has the text of most such bodies already, so one is made only if it is asked for. */
+/** Builds its body on demand, because the gate usually has the JSON cached. */
 class RepeatingResponse implements RefusalResponse {
   readonly repeats = true;
 

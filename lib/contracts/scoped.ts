@@ -1,20 +1,20 @@
+import type { Language } from '../core/duration-words.js';
 import { atOnce } from '../core/maybe-promise.js';
 import { invalid, quoteAll, readChoice, readFlag, readOptions } from '../core/validation.js';
 import type { Decision } from '../limiter/decision.js';
 import { meterOf } from '../meters/meters.js';
 import { PERIOD_NAMES } from '../meters/quota/rules.js';
 import type { Contract, Refusal } from './contract.js';
+import { endOfWaitIn, largestCostIn, limitIn } from './phrases.js';
 import { isLongWait, type RepeatingRefuse } from './respond.js';
 import { describeXRateLimit, xRateLimitHeaders, type RankOf } from './x-rate-limit.js';
-import { sizeOf } from '../meters/hit.js';
-import type { Language } from '../meters/meter.js';
 
 export interface ScopedContractOptions {
   /** The language of `detail.message`, or a function that writes it. Default: `'pt'`. */
   message?: 'pt' | 'en' | ((refusal: Refusal) => string);
-  /** The policy whose budget the headers show wherever it applies. Default: the address's. */
+  /** The policy whose budget the headers show wherever it applies. Default: the IP limit. */
   shows?: string;
-  /** Lengthen a 429's wait at random. Default: false. */
+  /** Adds a random delay to the `Retry-After` of a 429. Default: false. */
   jitter?: boolean;
 }
 
@@ -26,57 +26,43 @@ const nameCaller = ({ by, policy }: Decision, origin: string): string =>
 const WORDS = {
   pt: {
     origin: 'Origem',
-    unit: 'requisicoes',
     outage: 'Servico temporariamente indisponivel.',
     wait: (seconds: number) => `Aguarde ${seconds}s antes de retentar.`,
-    renews: (time: string) => `O limite renova em ${time}.`,
-    retryAt: (time: string) => `Tente novamente em ${time}.`,
     blocked: 'esta sob bloqueio.',
     hopeless: 'Esperar nao resolve.',
     exceeded: (limit: string) => `excedeu o limite de ${limit}.`,
     tooLarge: (cost: string, most: string) => `pediu ${cost}, acima do limite de ${most}.`,
-    atOnce: 'de uma vez',
   },
   en: {
     origin: 'Origin',
-    unit: 'requests',
     outage: 'Service temporarily unavailable.',
     wait: (seconds: number) => `Wait ${seconds}s before retrying.`,
-    renews: (time: string) => `The limit renews at ${time}.`,
-    retryAt: (time: string) => `Retry at ${time}.`,
     blocked: 'is blocked.',
     hopeless: 'Waiting will not help.',
     exceeded: (limit: string) => `exceeded the limit of ${limit}.`,
     tooLarge: (cost: string, most: string) => `asked for ${cost}, above the limit of ${most}.`,
-    atOnce: 'at once',
   },
 };
 
-/** The end of a period, as a wait from the store and this process's clock give it, may be that much too late. */
-const CLOCK_SLACK_MS = 1000;
-
-/** How long to wait or, if that is long, until which minute. */
-function adviceOn(refusal: Refusal, words: (typeof WORDS)[Language]): string {
-  if (!isLongWait(refusal)) return words.wait(refusal.retryAfterSeconds);
-  const waitMs = refusal.kind === 'outage' ? 1000 * refusal.retryAfterSeconds : refusal.decision.retryAfterMs;
-  const minute = Math.ceil((refusal.nowMs + waitMs - CLOCK_SLACK_MS) / 60_000);
-  const time = new Date(minute * 60_000).toISOString().replace('.000', '');
-  return refusal.kind === 'quota' ? words.renews(time) : words.retryAt(time);
+function adviceIn(language: Language, refusal: Refusal): string {
+  if (refusal.kind !== 'outage' && !refusal.waitHelps) return WORDS[language].hopeless;
+  return isLongWait(refusal)
+    ? endOfWaitIn(language, refusal)
+    : WORDS[language].wait(refusal.retryAfterSeconds);
 }
 
-function messageIn(language: Language, refusal: Refusal): string {
+function causeIn(language: Language, refusal: Refusal): string {
   const words = WORDS[language];
-  const wait = refusal.kind === 'outage' || refusal.waitHelps ? adviceOn(refusal, words) : words.hopeless;
-  if (refusal.kind === 'outage') return `${words.outage} ${wait}`;
+  if (refusal.kind === 'outage') return words.outage;
   const { decision } = refusal;
-  const { limit, burst, cost, unit = words.unit } = decision;
   const caller = nameCaller(decision, words.origin);
-  if (decision.blocked) return `${caller} ${words.blocked} ${wait}`;
-  const terms = `${limit} ${unit} ${meterOf(decision).span(decision, language)}`;
-  if (refusal.waitHelps) return `${caller} ${words.exceeded(terms)} ${wait}`;
-  const size = sizeOf(limit, burst);
-  return `${caller} ${words.tooLarge(`${cost}`, size === limit ? terms : `${size} ${unit} ${words.atOnce}`)} ${wait}`;
+  if (decision.blocked) return `${caller} ${words.blocked}`;
+  if (refusal.waitHelps) return `${caller} ${words.exceeded(limitIn(language, decision))}`;
+  return `${caller} ${words.tooLarge(`${decision.cost}`, largestCostIn(language, decision))}`;
 }
+
+const messageIn = (language: Language, refusal: Refusal): string =>
+  `${causeIn(language, refusal)} ${adviceIn(language, refusal)}`;
 
 function detailOf(refusal: Refusal, message: string): object {
   const wait = refusal.retryAfterSeconds;
@@ -106,7 +92,7 @@ function detailOf(refusal: Refusal, message: string): object {
   );
 }
 
-/** The budget of the policy that the contract `shows`, or else the address's, even when the token has less left. */
+/** The budget of the policy that the contract `shows`, or else the IP limit, even when the token has less left. */
 const rankFor =
   (shows: string | undefined): RankOf =>
   ({ policy, by }) =>
@@ -129,20 +115,20 @@ const BODY_SCHEMA = {
         unit: { type: 'string', description: 'What the limit counts, if not requests.' },
         retryable: { type: 'boolean', description: 'False if no wait will help.' },
         cost: { type: 'integer', description: 'What the request asked for, if no wait will help.' },
-        burst: { type: 'integer', description: 'What a token bucket holds.' },
+        burst: { type: 'integer', description: 'The capacity of a token bucket.' },
         period: {
           type: 'string',
           enum: Object.keys(PERIOD_NAMES),
           description: 'The period of a calendar quota.',
         },
-        concurrent: { type: 'boolean', description: 'True if `limit` is of requests under way at once.' },
+        concurrent: { type: 'boolean', description: 'True if `limit` is a concurrency limit.' },
         window_seconds: { type: 'number', description: 'The window, if it is not a minute.' },
       },
     },
   },
 };
 
-/** The default contract: `X-RateLimit` headers for the address, and a `detail` that says who refused. */
+/** The default contract: `X-RateLimit` headers for the IP limit, and a `detail` that says which limit was exceeded. */
 export function scopedContract(options: ScopedContractOptions = {}): Contract {
   const {
     message = 'pt',
@@ -167,7 +153,7 @@ export function scopedContract(options: ScopedContractOptions = {}): Contract {
     },
     refuse,
     openApi: {
-      headers: describeXRateLimit(shows ? `policy \`${shows}\`` : "the address's budget"),
+      headers: describeXRateLimit(shows ? `policy \`${shows}\`` : "the IP address's budget"),
       body: BODY_SCHEMA,
     },
   };

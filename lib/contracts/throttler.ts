@@ -6,7 +6,7 @@ import { sizeOf } from '../meters/hit.js';
 import type { Contract, HeaderValues, Refusal } from './contract.js';
 
 export interface ThrottlerContractOptions {
-  /** The 429's `message`, or a function that writes it. */
+  /** The 429's `message`, or a function that writes it. Unlike throttler's, the function gets no execution context. */
   errorMessage?: string | ((refusal: Refusal) => string);
   /** With false, the only header is the `Retry-After` that every refusal has. Default: true. */
   setHeaders?: boolean;
@@ -14,7 +14,7 @@ export interface ThrottlerContractOptions {
   headerPrefix?: string;
 }
 
-/** What a header's name may be made of. */
+/** The characters that a header name may contain. */
 const TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
 
 /** Policy `ip` stands for the throttler named `default`, whose headers have no suffix. */

@@ -47,7 +47,7 @@ describe.each([
 describe('the scoped contract', () => {
   const detail = (decision, options) => refuse(scopedContract(options), [decision]).body.detail;
 
-  test("shows the address's budget until another refuses", () => {
+  test("shows the IP address's budget until another refuses", () => {
     const address = passed('any-name', 'ip');
     const headers = (other) => Object.values(scopedContract().headers([other, address]));
     expect(headers(passed('token', 'token', { limit: 9, remaining: 1 }))).toEqual(['120', '42']);
@@ -71,7 +71,7 @@ describe('the scoped contract', () => {
     [86_400_000, 'day'],
     [7_200_000, '2 hours'],
     [90_000, '90 seconds'],
-    [500, '0.5 seconds'],
+    [500, '500 milliseconds'],
   ])('calls %i ms "%s" in English', (windowMs, words) => {
     expect(detail(refused('ip', 'ip', { windowMs }), { message: ' EN ' }).message).toBe(
       `Origin exceeded the limit of 120 requests per ${words}. Wait 17s before retrying.`,

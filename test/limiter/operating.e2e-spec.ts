@@ -260,8 +260,8 @@ test('a dry run says so at startup, and logs whom it would have refused', async 
 });
 
 test.each([
-  ['en', 'Origin exceeded the limit of 1 requests per month. The limit renews at'],
-  ['pt', 'Origem excedeu o limite de 1 requisicoes por mes. O limite renova em'],
+  ['en', 'Origin exceeded the limit of 1 request per month. The limit renews on 2040-03-01 at 00:00 UTC.'],
+  ['pt', 'Origem excedeu o limite de 1 requisicao por mes. O limite renova em 01/03/2040 as 00:00 UTC.'],
 ])('a spent quota says in %s when it renews', async (message, text) => {
   const wallMs = Date.now;
   const aheadMs = Date.parse('2040-02-10T11:12:13Z') - wallMs();
@@ -270,7 +270,7 @@ test.each([
   const { get } = await startApp({ controllers, options });
   const [, { body, headers }] = await repeat(2, () => get('/a', ann));
   expect(body.detail).toMatchObject({
-    message: `${text} 2040-03-01T00:00:00Z.`,
+    message: text,
     retry_after_seconds: Number(headers['retry-after']),
   });
 });

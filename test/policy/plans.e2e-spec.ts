@@ -282,7 +282,9 @@ describe('a refusal that no wait will mend', () => {
   test('says so in the IETF contract, which names the unit', async () => {
     expect(await refusalOf(ietfContract())).toMatchObject({
       headers: { 'ratelimit-policy': '"ip";q=1000;nsrl-unit="tokens";w=60' },
-      body: { detail: 'The request costs 4000, above the quota of 1000 tokens. Waiting will not help.' },
+      body: {
+        detail: 'The request costs 4000, above the limit of 1000 tokens per minute. Waiting will not help.',
+      },
     });
   });
 

@@ -18,7 +18,9 @@ function expectProblem(response, fragment, title, violated) {
     type: `https://iana.org/assignments/http-problem-types#${fragment}`,
     title,
     status: 429,
-    detail: expect.stringContaining(`Retry in ${wait} s.`),
+    detail: expect.stringContaining(
+      `Retry in ${wait > 120 ? `${Math.ceil(wait / 60)} minutes` : `${wait} seconds`}.`,
+    ),
     'violated-policies': violated,
   });
   for (const policy of violated) expect(wait).toBeGreaterThanOrEqual(stateOf(response)[policy].t);

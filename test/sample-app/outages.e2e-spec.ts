@@ -34,7 +34,7 @@ const PROFILES = {
       type: 'https://iana.org/assignments/http-problem-types#temporary-reduced-capacity',
       title: 'Temporary Reduced Capacity',
       status: 503,
-      detail: `The service cannot take this request now. Retry in ${wait} s.`,
+      detail: `The service cannot take this request now. Retry in ${wait} second${wait === 1 ? '' : 's'}.`,
       'violated-policies': [],
     }),
   },

@@ -6,8 +6,11 @@ import type { MeterRules } from '../meter.js';
 export const SLOT_WAIT_MS = 1000;
 
 const AT_ONCE = { en: 'at once', pt: 'simultaneas' };
+const ONE_AT_A_TIME = { en: 'at a time', pt: 'por vez' };
+/** The gender of an app's own unit is unknown, so Portuguese cannot use an adjective. */
+const UNITS_AT_ONCE = { en: 'at once', pt: 'ao mesmo tempo' };
 
-/** Admits `limit` pieces of work at once. Its window is only the time within which refusals lead to a ban. */
+/** Allows `limit` requests in flight. Its window is only the time within which refusals lead to a ban. */
 export const concurrency: MeterRules = {
   name: 'concurrency',
   isSlot: true,
@@ -17,7 +20,8 @@ export const concurrency: MeterRules = {
       ? { meter: 'concurrency', windowMs: minutes(1) }
       : undefined,
   list: () => ({ span: AT_ONCE.en, notes: [], entry: { concurrent: true } }),
-  span: (_terms, language) => AT_ONCE[language],
+  span: ({ limit, unit }, language) =>
+    (limit === 1 ? ONE_AT_A_TIME : unit === undefined ? AT_ONCE : UNITS_AT_ONCE)[language],
   details: ({ limit }) => ({ limit, concurrent: true }),
   refillMs: () => undefined,
   waitWhenSpentMs: () => SLOT_WAIT_MS,

@@ -1,6 +1,8 @@
+import { PER, type Language } from '../../core/duration-words.js';
+import { days, hours } from '../../core/durations.js';
 import { readFunction, readOptions } from '../../core/validation.js';
-import type { Language, MeterRules } from '../meter.js';
-import { PER, slidingWindow } from '../window/rules.js';
+import type { MeterRules, Terms } from '../meter.js';
+import { slidingWindow } from '../window/rules.js';
 import { readCalendar, type PeriodUnit } from './calendar.js';
 
 export const PERIOD_NAMES: Record<PeriodUnit, Record<Language, string>> = {
@@ -10,7 +12,14 @@ export const PERIOD_NAMES: Record<PeriodUnit, Record<Language, string>> = {
   month: { en: 'month', pt: 'mes' },
 };
 
-const ODD_PERIOD = { en: 'period', pt: 'periodo' };
+const YEAR = { en: 'year', pt: 'ano' };
+const BILLING_PERIOD = { en: 'billing period', pt: 'periodo de cobranca' };
+
+/** Only a billing period can have a length that is no `PeriodUnit`. Daylight saving time may shift it by an hour. */
+function nameOf({ period, windowMs }: Terms): Record<Language, string> {
+  if (period !== undefined) return PERIOD_NAMES[period];
+  return windowMs >= days(365) - hours(1) && windowMs <= days(366) + hours(1) ? YEAR : BILLING_PERIOD;
+}
 
 /** Admits `limit` units in each calendar period. */
 export const quota: MeterRules = {
@@ -35,7 +44,6 @@ export const quota: MeterRules = {
     const notes = anchor ? [timeZone, "from the subject's anchor"] : [timeZone];
     return { span: `per ${every}`, notes, entry: { period: every, timeZone } };
   },
-  span: ({ period }, language) =>
-    `${PER[language]} ${(period ? PERIOD_NAMES[period] : ODD_PERIOD)[language]}`,
+  span: (terms, language) => `${PER[language]} ${nameOf(terms)[language]}`,
   details: (terms) => ({ ...slidingWindow.details(terms), period: terms.period }),
 };
