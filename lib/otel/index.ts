@@ -6,7 +6,7 @@ import { recordCapacity } from './capacity.js';
 const LATENCY_BOUNDS_S = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1];
 
 /**
- * Records the app's limiter in OpenTelemetry metrics. No attribute names a subject.
+ * Records OpenTelemetry metrics for the app's rate limiter. No attribute identifies a client.
  * Call it once, after the meter provider is set up. It returns the function that stops the recording.
  */
 export function recordRateLimitMetrics(
@@ -15,29 +15,41 @@ export function recordRateLimitMetrics(
 ): () => void {
   const { signals, store, settings, shedding } = app.get(Engine, { strict: false });
   const meter = provider.getMeter('nestjs-scoped-rate-limit');
-  const counter = (name: string, description: string): ReturnType<typeof meter.createCounter> =>
-    meter.createCounter(`rate_limit.${name}`, { description });
+  // Units in braces are annotations, which no exporter adds to a name. A gauge with the unit `1` would get `_ratio`.
+  const counter = (name: string, unit: string, description: string): ReturnType<typeof meter.createCounter> =>
+    meter.createCounter(`rate_limit.${name}`, { unit, description });
 
   const decisions = counter(
     'decisions',
+    '{decision}',
     'What each policy decided. The results refused and banned are 429s.',
   );
-  const shed = counter('shed', 'Requests answered with 503.');
-  const bans = counter('bans', 'Bans that began.');
-  const evictions = counter('evictions', 'Live buckets that the memory store had no room for.');
-  const failures = counter('store.failures', 'Outages of the store.');
+  const shed = counter('shed', '{request}', 'Requests answered with 503.');
+  const bans = counter('bans', '{ban}', 'Bans started.');
+  const evictions = counter(
+    'evictions',
+    '{key}',
+    'Unexpired keys that the memory store evicted because it was full.',
+  );
+  const failures = counter('store.failures', '{outage}', 'Outages of the store.');
   const fallbacks = counter(
     'store.fallbacks',
-    'Calls that the store failed, so that the process decided alone.',
+    '{operation}',
+    'Store operations that failed or timed out outside an outage, so that onStoreFailure applied.',
   );
-  const risks = counter('store.risks', 'Times that the counts in the store were found to be at risk.');
+  const risks = counter(
+    'store.risks',
+    '{event}',
+    'Times that the store may have lost counts, as in a restart or a failover.',
+  );
   const latency = meter.createHistogram('rate_limit.store.duration', {
     description: 'How long the shared store took to answer.',
     unit: 's',
     advice: { explicitBucketBoundaries: LATENCY_BOUNDS_S },
   });
   const up = meter.createObservableGauge('rate_limit.store.up', {
-    description: '0 while the store is failing.',
+    description: '1 while the store is available, and 0 during an outage.',
+    unit: '{state}',
   });
   const observeUp: Parameters<typeof up.addCallback>[0] = (result) => result.observe(store.available ? 1 : 0);
   up.addCallback(observeUp);
