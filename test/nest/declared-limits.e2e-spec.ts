@@ -203,7 +203,7 @@ describe('one warning at startup', () => {
     const { get, logs } = await startApp({ controllers: [Heroes] });
     expect(logs).toEqual([
       expect.stringMatching(
-        /^warn: .*on Heroes .* so Heroes.findOne, Heroes.findMany, Heroes.sum, Heroes.created can be .*consume/,
+        /^warn: RL_RPC_NOT_LIMITED: .*on Heroes .* so Heroes.findOne, Heroes.findMany, Heroes.sum, Heroes.created can be .*consume/,
       ),
     ]);
     expect(await statuses(3, () => get('/heroes'))).toEqual([200, 200, 429]);
@@ -235,7 +235,9 @@ describe('one warning at startup', () => {
   test('names the routes of a class that is listed only as a provider', async () => {
     const Source = limitedSource();
     expect((await startApp({ providers: [Source] })).logs).toEqual([
-      expect.stringMatching(/^warn: @RateLimit on Source.find limits nothing.*controllers/),
+      expect.stringMatching(
+        /^warn: RL_MISPLACED_DECORATOR: @RateLimit on Source.find limits nothing.*controllers/,
+      ),
     ]);
     expect((await startApp({ providers: [Source], controllers: [emptyController(Source)] })).logs).toEqual(
       [],

@@ -233,7 +233,7 @@ describe.each(useStores())('with the %s store', (_name, store) => {
     });
 
     test.each([
-      ['a year', { start: '2034-03-01', end: '2035-03-01' }, {}, '2036-03-01', 'period'],
+      ['a year', { start: '2034-03-01', end: '2035-03-01' }, {}, '2036-03-01', 'year'],
       [
         'a trial, before months',
         { start: '2035-02-15', end: '2035-03-01' },
@@ -250,7 +250,7 @@ describe.each(useStores())('with the %s store', (_name, store) => {
       expect([Number(headers['retry-after']), headers['x-should-retry'], body.detail.message]).toEqual([
         (Date.parse(end) - Date.parse('2035-03-02')) / 1000,
         'false',
-        expect.stringContaining({ period: 'periodo', month: 'mes', week: 'semana' }[name]),
+        expect.stringContaining({ year: 'por ano', month: 'mes', week: 'semana' }[name]),
       ]);
     });
   });

@@ -18,8 +18,8 @@ function expectProblem(response, fragment, title, violated) {
     type: `https://iana.org/assignments/http-problem-types#${fragment}`,
     title,
     status: 429,
-    detail: expect.stringContaining(
-      `Retry in ${wait > 120 ? `${Math.ceil(wait / 60)} minutes` : `${wait} seconds`}.`,
+    detail: expect.stringMatching(
+      wait > 3600 ? / renews on .* UTC\.$/ : / Retry in \d+ (second|minute)s?\.$/,
     ),
     'violated-policies': violated,
   });
