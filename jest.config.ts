@@ -25,6 +25,7 @@ const SLOW = [
   'adapters/',
   'auth-sdks/',
   'vendure/',
+  'recipes/',
   'dashboard/browser/',
   'faults/',
   'features/shedding/(scenarios|workloads|bun)',

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # scripts/test.sh         the quick suites, which need only Node and redis-server
 # scripts/test.sh --all   also lint, types, the slow suites, Nest 11, the oldest versions that the package allows and
-#                         the authentication SDKs and Vendure; it installs the programs that those need
+#                         the authentication SDKs, Vendure and the recipes; it installs the programs that those need
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -41,6 +41,7 @@ case "$*" in
   npm ci --prefix test/oldest
   npm ci --prefix test/auth-sdks
   npm ci --prefix test/vendure
+  npm ci --prefix test/recipes
   npm run lint
   luacheck lib
   npm run typecheck
