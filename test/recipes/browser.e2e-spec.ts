@@ -106,12 +106,18 @@ describe('Server-sent events', () => {
 
     const refusals = [];
     limiter.events$.subscribe(({ type }) => type === 'refused' && refusals.push(performance.now()));
-    await page.evaluate(`import('/subscribe.js').then(({ subscribe }) =>
-      subscribe('/events', ({ data }) => (document.title = data)))`);
+    await page.evaluate(`import('/subscribe.js').then(({ subscribe }) => {
+      window.unsubscribe = subscribe('/events', ({ data }) => (document.title = data));
+    })`);
     await until(() => refusals.length >= 2, 60_000);
     expect(refusals[1] - refusals[0]).toBeGreaterThanOrEqual(990);
     others[0].close();
     await page.waitForFunction(() => document.title.includes('tick'));
+
+    const freeSlots = async () => (await limiter.inspect('streams', 'ann')).remaining;
+    expect(await freeSlots()).toBe(0);
+    await page.evaluate('unsubscribe()');
+    await until(async () => (await freeSlots()) === 1);
     expect(logs).toEqual([]);
   });
 

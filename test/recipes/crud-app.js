@@ -1,10 +1,12 @@
 // Serves notes through @dataui/crud, which requires Nest's ES modules in a way that Jest cannot on Node 20.
-// The arguments are a port, the compiled recipe, and how the bulk route is made.
+// The arguments are a port, the compiled recipe, and the kind of bulk route: see crud.e2e-spec.ts.
 import 'reflect-metadata';
-import { Crud, Override, ParsedBody } from '@dataui/crud';
 import { Controller, Get, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { RateLimiter } from '../../dist/esm/index.js';
+
+// Node 20 can require Nest's ES modules only once they have been evaluated.
+const { Crud, Override, ParsedBody } = await import('@dataui/crud');
 
 const [port, file, bulkRoute] = process.argv.slice(2);
 const { rateLimit, routes, perRow } = await import(file);
@@ -19,7 +21,7 @@ class NotesController {
   service = {
     getMany: async () => rows,
     createOne: async (_request, note) => void rows.push(note),
-    createMany: async (_request, { bulk }) => void rows.push(...bulk),
+    createMany: async (_request, { bulk }) => void rows.push(...Array.from(bulk)),
     updateOne: async () => {},
     replaceOne: async () => {},
     deleteOne: async () => {},
@@ -36,7 +38,11 @@ if (bulkRoute.startsWith('override')) {
   const cost = bulkRoute === 'override with perRow' ? [perRow] : [];
   decorate([Override('createManyBase'), ...cost], NotesController, 'importNotes');
 }
-const options = { model: { type: Note }, validation: false, routes: bulkRoute === 'plain' ? {} : routes };
+const options = {
+  model: { type: Note },
+  validation: false,
+  routes: bulkRoute.endsWith('routes') ? routes : {},
+};
 Reflect.decorate([Crud(options), Controller('notes')], NotesController);
 
 class TableController {

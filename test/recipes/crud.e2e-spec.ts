@@ -1,3 +1,4 @@
+import { spawnSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, jest, test } from '@jest/globals';
@@ -14,17 +15,18 @@ jest.setTimeout(120_000);
 const file = join(buildDir(ROOT), 'crud-limits.js');
 writeFileSync(file, transformSync(recipe('crud-limits.ts'), { loader: 'ts' }).code);
 
+const argsOf = (port, bulkRoute) => [join(ROOT, 'test/recipes/crud-app.js'), `${port}`, file, bulkRoute];
+
 async function start(bulkRoute) {
   const port = await freePort();
-  const args = [join(ROOT, 'test/recipes/crud-app.js'), `${port}`, file, bulkRoute];
-  await startServer(port, process.execPath, args, { stdio: 'inherit' });
+  await startServer(port, process.execPath, argsOf(port, bulkRoute), { stdio: 'inherit' });
   const call = (method, path, body) => send(port, path, { method, body });
   return { call, create: (rows) => call('POST', '/notes/bulk', { bulk: Array(rows).fill({ text: 'a' }) }) };
 }
 
 test.each([
-  ['plain', 200],
-  ['recipe', 80],
+  ['generated', 200],
+  ['generated with routes', 80],
   ['override', 200],
   ['override with perRow', 80],
 ])(
@@ -37,8 +39,13 @@ test.each([
   },
 );
 
+test('a cost that an override has left behind throws at startup', () => {
+  const { stderr } = spawnSync(process.execPath, argsOf(0, 'override with routes'), { timeout: 60_000 });
+  expect(`${stderr}`).toMatch(/RateLimitConfigError: .*NotesController\.createManyBase/);
+});
+
 test('all generated writes share the budget, a malformed bulk costs one, and reads stay open', async () => {
-  const { call, create } = await start('recipe');
+  const { call, create } = await start('generated with routes');
   const writes = [
     ['POST', '/notes', { text: 'a' }],
     ['PUT', '/notes/1', { text: 'a' }],

@@ -1,3 +1,4 @@
+import { setTimeout } from 'node:timers/promises';
 import { expect, jest, test } from '@jest/globals';
 import { minutes } from 'nestjs-scoped-rate-limit';
 import { readPage } from '../support/docs.js';
@@ -39,14 +40,9 @@ test.each(CASES)(
     const unchanged = await pods[0].limiter.state();
 
     await STEPS[situation](pods[0].limiter, ANN, minutes(10));
-    // A few slow polls cannot use up a budget by themselves.
-    const polls = [];
-    await until(async () => {
-      await new Promise((resolve) => setTimeout(resolve, 500));
-      polls.push(await call(2, ANN));
-      return polls.at(-1)[after] === 2 || polls.length === 20;
-    }, 60_000);
-    expect([polls.at(-1), await call(2, BOB)]).toEqual([{ [after]: 2 }, { [bob]: 2 }]);
+    // The polls are too few to use up a budget by themselves.
+    await until(async () => (await setTimeout(500), (await call(2, ANN))[after] === 2), 15_000);
+    expect(await call(2, BOB)).toEqual({ [bob]: 2 });
     expect(await pods[0].limiter.state()).not.toEqual(unchanged);
 
     for (const { testing } of pods) testing.advance(minutes(11));

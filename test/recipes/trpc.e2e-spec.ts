@@ -92,7 +92,7 @@ describe.each(['controller', 'middleware'])('a login in a %s', (mount) => {
   });
 
   test('checks five guesses, however they are batched or addressed', async () => {
-    const { clientOf, post, ran } = await start(mount);
+    const { clientOf, post, ran, testing } = await start(mount);
     const [single, batching] = [clientOf(httpLink), clientOf(httpBatchLink)];
     const logIn = () => single.login.mutate({ ...guess, password: RIGHT });
     expect(await repeat(6, logIn)).toEqual(Array(6).fill({ success: true }));
@@ -101,6 +101,8 @@ describe.each(['controller', 'middleware'])('a login in a %s', (mount) => {
     expect(tally(await atOnce(20, () => batching.login.mutate(guess)))).toEqual({ 400: 20 });
     for (const path of ['/trpc/other/login', '/trpc/%6Cogin']) await post(path, { body: guess });
     expect(ran.login).toBe(0);
+
+    await testing.reset();
     const outcomes = await repeat(7, () => outcomeOf(single.login.mutate(guess)));
     expect([outcomes.at(-1), ran.login]).toEqual([429, 5]);
 

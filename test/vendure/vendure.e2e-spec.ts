@@ -31,9 +31,9 @@ const FIELDS = [
   'authenticate(input: { native: { username: $username, password: $password } })',
 ];
 
-/** Runs Vendure with what a block of the guide exports. An attempt gives the type of its result, or its error. */
-async function start(block, name) {
-  const source = codeBlocks('docs/guides/protecting-logins.md').find((it) => it.startsWith(`// ${block}\n`));
+/** Runs Vendure with what a block of a page exports. An attempt gives the type of its result, or its error. */
+async function start(page, block, name) {
+  const source = codeBlocks(page).find((it) => it.startsWith(`// ${block}\n`));
   const file = join(home, `${name}.cjs`);
   writeFileSync(file, transformSync(source, { loader: 'ts', format: 'cjs' }).code);
   const env = { ...process.env, VENDURE_DISABLE_TELEMETRY: 'true' };
@@ -57,15 +57,15 @@ const answers = (checked, refused) => [
 ];
 
 test("the guide's policies stop brute force on Vendure's login and authenticate, and let the owner in", async () => {
-  const attempt = await start('graphql-login.ts', 'policies');
+  const attempt = await start('docs/guides/protecting-logins.md', 'graphql-login.ts', 'policies');
   expect(await repeat(8, (n) => attempt('/admin-api', n, HOME, RIGHT))).toEqual(Array(8).fill('CurrentUser'));
   expect(await repeat(8, (n) => attempt('/admin-api', n, stranger(99), 'wrong'))).toEqual(answers(5, 3));
   expect(await repeat(60, (n) => attempt('/admin-api', n, stranger(n), 'wrong'))).toEqual(answers(45, 15));
   expect(await repeat(2, (n) => attempt('/admin-api', n, HOME, RIGHT))).toEqual(Array(2).fill('CurrentUser'));
 }, 120_000);
 
-test("the guide's recipe keeps its shop and its admin apart", async () => {
-  const attempt = await start('tenant-login.ts', 'perEndpoint');
+test('the recipe for tenants keeps its shop and its admin apart', async () => {
+  const attempt = await start('docs/recipes.md', 'tenant-login.ts', 'perEndpoint');
   expect(await attempt('/admin-api', 0, HOME, RIGHT)).toBe('CurrentUser');
   const spellings = ['/shop-api', '/SHOP-API', '/shop-api/admin-api'];
   expect(await repeat(60, (n) => attempt(spellings[n % 3], n, stranger(n), 'wrong'))).toEqual(

@@ -2,10 +2,8 @@ import { describe, expect, test } from '@jest/globals';
 import { Body, Controller, Post, UnauthorizedException } from '@nestjs/common';
 import { days, loginPolicies, memoryStore } from 'nestjs-scoped-rate-limit';
 import { ADAPTERS, startApp } from '../../support/app.js';
-import { importBlock } from '../../support/docs.js';
 import { repeat, statuses } from '../../support/http.js';
 
-const { perTenant } = await importBlock('docs/guides/protecting-logins.md', 'tenant-login.ts');
 const [ANN, HOME] = ['ann@example.com', '203.0.113.1'];
 const stranger = (n) => `198.51.100.${n + 1}`;
 const checked = (list) => list.filter((status) => status === 401).length;
@@ -110,21 +108,6 @@ test('josé and jose share their failures, but not a known IP address', async ()
   expect(await limiter.inspect('login', `José ${HOME}`)).toMatchObject({ remaining: 4 });
   await limiter.reset('login-account', 'José');
   expect((await attempt(stranger(9), { email: 'jose' })).status).toBe(401);
-});
-
-test("the guide's recipe keeps tenants apart, under every spelling of their hosts", async () => {
-  const tenantIdOf = ({ hostname }) =>
-    hostname
-      .toLowerCase()
-      .replace(/^www\./, '')
-      .split('.')[0];
-  const { attempt } = await start({}, { policies: perTenant(tenantIdOf) });
-  const at = (host, address, password) => attempt(address, { email: ANN, password }, { host });
-  const hosts = ['acme.example', 'ACME.example:443', 'www.acme.example.'];
-  await at('globex.example', HOME, 'right');
-  expect(checked(await statuses(60, (n) => at(hosts[n % 3], stranger(n), 'wrong')))).toBe(50);
-  expect((await at('acme.example', HOME, 'right')).status).toBe(429);
-  expect((await at('globex.example', stranger(0), 'right')).status).toBe(201);
 });
 
 test('a full memory store keeps failure counts, after 1,200 users have logged in over three days', async () => {

@@ -1,15 +1,12 @@
 import { describe, expect, test } from '@jest/globals';
-import { createExpressMiddleware } from '@trpc/server/adapters/express';
 import { toNodeHandler } from 'better-auth/node';
-import { loginPolicies } from 'nestjs-scoped-rate-limit';
 import { ADAPTERS, startApp } from '../../support/app.js';
 import { createAuth } from '../../support/better-auth.js';
 import { importBlock } from '../../support/docs.js';
-import { repeat, statuses } from '../../support/http.js';
+import { statuses } from '../../support/http.js';
 
 const GUIDE = 'docs/guides/protecting-logins.md';
 const { limits } = await importBlock(GUIDE, 'middleware-login.ts');
-const { t, loginProcedure } = await importBlock(GUIDE, 'trpc-login.ts');
 const [ANN, HOME, RIGHT] = ['ann@example.com', '203.0.113.1', 'her own password'];
 
 describe.each(ADAPTERS)("the guide's better-auth on %s", (adapter) => {
@@ -43,29 +40,4 @@ describe.each(ADAPTERS)("the guide's better-auth on %s", (adapter) => {
     const guesses = await statuses(55, (n) => attempt(`198.51.100.${n}`, ANN));
     expect([guesses.lastIndexOf(401), (await attempt(HOME, ANN, RIGHT)).status]).toEqual([49, 200]);
   });
-});
-
-test("the guide's tRPC login checks five passwords, however they are batched or addressed", async () => {
-  let checked = 0;
-  const login = loginProcedure
-    .input((input) => input)
-    .mutation(({ input }) => ({ success: ++checked && input.password === RIGHT }));
-  const createContext = ({ req }) => ({ url: req.originalUrl });
-  const route = 'POST /trpc/login';
-  const { post } = await startApp({
-    options: { externalRoutes: [route], policies: loginPolicies({ route, field: 'email' }) },
-    setup: (app) => app.use('/trpc', createExpressMiddleware({ router: t.router({ login }), createContext })),
-  });
-  const guess = { email: ANN, password: 'wrong' };
-  const logIn = () => post('/trpc/login', { body: { ...guess, password: RIGHT } });
-  expect(await statuses(6, logIn)).toEqual(Array(6).fill(200));
-
-  checked = 0;
-  await repeat(7, async () => {
-    await post(`/trpc/${Array(20).fill('login')}?batch=1`, { body: { ...Array(20).fill(guess) } });
-    await post('/trpc/login?batch=1', { body: { 0: guess } });
-    await post('/trpc/other/login', { body: guess });
-    await post('/trpc/login', { body: guess });
-  });
-  expect(checked).toBe(5);
 });
