@@ -60,6 +60,20 @@ export default defineConfig(
     },
   },
   { files: ['lib/**/*.cts'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
+  {
+    // Every error that reaches the app has a code: see lib/core/codes.ts.
+    files: ['lib/**/*.ts'],
+    rules: {
+      'no-restricted-syntax': [
+        'error',
+        {
+          selector:
+            ':matches(NewExpression, CallExpression)[callee.name=/^(Error|TypeError|RangeError|DOMException)$/]',
+          message: 'Use configError(), CodedError, or InternalError if it never reaches the app.',
+        },
+      ],
+    },
+  },
   server.map((name, index) => layer(name, server.slice(0, index), SERVER[name])),
   {
     files: ['lib/features/**'],
