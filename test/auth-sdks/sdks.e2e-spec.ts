@@ -23,7 +23,7 @@ test.concurrent.each(SDKS)(
   90_000,
 );
 
-test('the docs list each of them as run', () => {
-  const [listed] = /^The tests run these packages.*?\n\n/ms.exec(readPage('docs/callers.md'));
+test('the docs list each of them as supported', () => {
+  const [listed] = /^Supported with no setup:.*?(?=^Untested:)/ms.exec(readPage('docs/callers.md'));
   expect(SDKS.filter((name) => !listed.includes(name))).toEqual([]);
 });

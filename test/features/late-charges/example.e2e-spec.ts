@@ -1,12 +1,20 @@
 import { expect, test } from '@jest/globals';
 import { startApp } from '../../support/app.js';
+import { controllerOf } from '../../support/controllers.js';
 import { importBlock } from '../../support/docs.js';
 import { statuses } from '../../support/http.js';
 
-const { AppModule } = await importBlock('docs/request-path.md', 'api-keys.ts');
+const { limits } = await importBlock('docs/request-path.md', 'api-keys.ts');
+
+const authenticate = (request, response, next) =>
+  request.headers['x-api-key'] === 'right' ? next() : response.sendStatus(401);
 
 const guessing = async () => {
-  const { get } = await startApp({ module: AppModule });
+  const { get } = await startApp({
+    options: limits,
+    controllers: [controllerOf({ 'GET /orders': [] })],
+    setup: (app) => app.use(authenticate),
+  });
   return () => get('/orders', { headers: { 'x-api-key': 'wrong', 'x-tenant': 'acme' } });
 };
 
