@@ -40,3 +40,8 @@ test.each(PAGES)('the links of %s lead somewhere', (page) => {
   );
   expect(broken.map(([link]) => link)).toEqual([]);
 });
+
+test("the README's table lists every page of the docs", () => {
+  const [, table] = readPage('README.md').split('\n## Documentation\n');
+  expect(PAGES.filter((page) => page.startsWith('docs/') && !table.includes(`](${page})`))).toEqual([]);
+});
