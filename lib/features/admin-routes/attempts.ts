@@ -1,5 +1,4 @@
 import { setTimeout } from 'node:timers/promises';
-import { minutes } from '../../core/durations.js';
 import type { HttpRequest } from '../../core/http.js';
 import { HitDecision, type Decision } from '../../limiter/decision.js';
 import { changed } from '../../limiter/hit.js';
@@ -8,25 +7,26 @@ import type { Limiter } from '../../limiter/limiter.js';
 import type { PolicyHit } from '../../limiter/store.js';
 import type { Call } from '../../pipeline/call.js';
 import { readPolicy, type Policy } from '../../policy/policy.js';
+import { ADMIN_AUTH } from '../../routes/admin.js';
 
-const LIMIT = 20;
+const { name, limit, windowMs } = ADMIN_AUTH;
 
-/** Any page that an operator visits can make their browser send requests that fail. Those may use only half. */
+/** Any page that an operator visits can make their browser send requests that fail. Those may use only half of the limit. */
 function limitFor({ headers }: HttpRequest): number {
   const site = headers['sec-fetch-site'];
-  return site === 'cross-site' || site === 'same-site' ? LIMIT / 2 : LIMIT;
+  return site === 'cross-site' || site === 'same-site' ? limit / 2 : limit;
 }
 
-/** `countIf` tells the store that its hits may be refunded. No name of a policy has an `@` in its id. */
+/** `countIf` tells the store that its hits may be refunded. The `@` keeps its id apart from those of the app's policies. */
 const POLICY: Policy = {
-  ...readPolicy('admin-auth', { by: 'ip', limit: LIMIT, windowMs: minutes(5), countIf: () => true }, 'local'),
+  ...readPolicy(name, { by: 'ip', limit, windowMs, countIf: () => true }, 'local'),
   id: 'admin@auth',
 };
 
 /** How long a request waits for attempts in flight, which may yet succeed and make room for it. */
 const MAX_WAIT_MS = 5000;
 
-/** An attempt to authenticate. It counts as a failure from its start, so that concurrent guesses gain nothing. */
+/** An attempt to authenticate. It counts as a failure until it succeeds, so parallel attempts cannot exceed the limit. */
 export class Attempt {
   hasPassedGuards = false;
   readonly ended: Promise<void>;
@@ -48,8 +48,8 @@ export class Attempt {
 }
 
 /**
- * Each IP address's budget of failed attempts. It goes to the store itself and not through a reservation, since it has
- * to hold whatever the enforcement.
+ * Each IP address's budget of failed attempts. It calls the store directly and not through a reservation, because it
+ * has to apply in every enforcement mode.
  */
 export class Attempts {
   private readonly inFlight = new Map<string, Set<Attempt>>();

@@ -1,22 +1,20 @@
 import { tooManyRequests } from '../../contracts/respond.js';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import type { Hits } from '../../limiter/hits.js';
 import type { Limiter } from '../../limiter/limiter.js';
 import { CallState } from '../../pipeline/call-state.js';
 import type { Call } from '../../pipeline/call.js';
 import type { Feature, PipelineBuilder, Step, StepResult } from '../../pipeline/pipeline.js';
 import type { RefusalSummary } from '../../pipeline/refusal-summary.js';
-import type { Handler, Route } from '../../routes/route.js';
+import { adminPlaceOf } from '../../routes/admin.js';
+import type { Route } from '../../routes/route.js';
 import type { HttpCall } from '../../transports/http/http-call.js';
 import { whenComplete } from '../../transports/http/response-end.js';
 import { Attempt, Attempts } from './attempts.js';
 
-const isAdmin = ({ places }: Handler): boolean =>
-  places.some(({ rules }) => rules.some((rule) => 'isAdmin' in rule));
-
 /**
- * Limits failed authentication on the routes of `@RateLimitAdmin`. They are exempt from all else, so that an operator
- * gets in during an incident, and would otherwise be a place to guess credentials without limit.
+ * Limits failed authentication on the routes of `@RateLimitAdmin`. They are exempt from everything else, so that an
+ * operator can get in during an incident, and would otherwise be open to brute force.
  */
 export class AdminRoutes implements Feature {
   private readonly attempts: Attempts;
@@ -30,10 +28,13 @@ export class AdminRoutes implements Feature {
     this.attempts = new Attempts(limiter, hits);
   }
 
-  attach({ handler, name }: Route, pipeline: PipelineBuilder): void {
-    if (handler === undefined || !isAdmin(handler)) return;
-    if (handler.kind !== 'request')
-      throw new RateLimitConfigError(`@RateLimitAdmin works on HTTP routes only. Remove it from ${name}.`);
+  attach(route: Route, pipeline: PipelineBuilder): void {
+    if (adminPlaceOf(route) === undefined) return;
+    if (route.handler!.kind !== 'request')
+      throw configError(
+        'RL_MISPLACED_DECORATOR',
+        `@RateLimitAdmin works on HTTP routes only. Remove it from ${route.name}.`,
+      );
     pipeline.add('gate', 'admission', this.atGate);
     pipeline.add('beforeAuth', 'admission', this.atFirstGuard);
     pipeline.add('afterAuth', 'admission', this.atLastGuard);
@@ -47,7 +48,7 @@ export class AdminRoutes implements Feature {
     try {
       caller.identify();
     } catch {
-      // The peer stands in: a function of the app's that fails must not keep operators out.
+      // The socket's IP address is used instead: a callback that throws must not lock operators out.
     }
     const attempt = this.ofCall.get(call);
     if (!caller.isExempt && attempt?.address === caller.address) return undefined;

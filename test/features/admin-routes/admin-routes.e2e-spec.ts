@@ -4,7 +4,7 @@ import { Controller, Get, Post, Req, UnauthorizedException, UseGuards } from '@n
 import { APP_GUARD } from '@nestjs/core';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { WsAdapter } from '@nestjs/platform-ws';
-import { minutes, RateLimitAdmin, redisStore } from 'nestjs-scoped-rate-limit';
+import { minutes, RateLimit, RateLimitAdmin, redisStore, SkipRateLimit } from 'nestjs-scoped-rate-limit';
 import { ADAPTERS, startApp } from '../../support/app.js';
 import { repeat, until } from '../../support/http.js';
 import { startRedis, useRedis } from '../../support/redis.js';
@@ -213,6 +213,33 @@ it('holds on a method that is inherited, or that a mixin has copied', async () =
     403: 20,
     429: 2,
   });
+});
+
+it('is listed by routeTable() with the limits that it really has', async () => {
+  @Controller()
+  @RateLimitAdmin()
+  @UseGuards({ canActivate: (context) => context.switchToHttp().getRequest().headers['x-key'] === 'right' })
+  class Office {
+    @Get('plain') plain() {}
+    @Get('excluded') excluded() {}
+    @Get('skipped') @SkipRateLimit() skipped() {}
+    @Get('limited') @RateLimit(30) limited() {}
+  }
+  const api = await startApp({ controllers: [Office], options: { routes: { exclude: ['/excluded'] } } });
+  const failures = 'admin-auth: 20 failed authentications per 300 s';
+  const exempt = `${failures}; otherwise exempt: @RateLimitAdmin on Office`;
+
+  expect(api.limiter.routeTable().split('\n')).toEqual([
+    `GET /plain     ${exempt}`,
+    `GET /excluded  ${exempt}`,
+    `GET /skipped   ${exempt}`,
+    `GET /limited   ${failures}; ip: 30 per 60 s (own budget)`,
+  ]);
+  for (const [index, path] of ['/plain', '/excluded', '/skipped', '/limited'].entries()) {
+    const send = (init, from) => api.get(path, { ...init, from: `127.0.${from}.${index + 1}` });
+    expect(tally(await repeat(21, () => send(WRONG, 1)))).toEqual({ 403: 20, 429: 1 });
+    expect(tally(await repeat(31, () => send(RIGHT, 2)))[200]).toBe(path === '/limited' ? 30 : 31);
+  }
 });
 
 it('throws at startup on a handler that is no HTTP route', async () => {
