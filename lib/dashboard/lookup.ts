@@ -2,12 +2,13 @@ import { BadRequestException } from '@nestjs/common';
 import type { RateLimiter } from '../index.js';
 import { addressOf, Changes } from './changes.js';
 import { inBatches, Reader } from './reading.js';
+import { standingOf } from './standing.js';
 
 const HASH = /^[\w-]{22}$/;
 
 /**
  * Where a client stands with each policy that could count it. `typed` is an IP address, an id, or a hash from a log.
- * An id can look like a hash, and is then told from one by `as`.
+ * `as` says which it is, for an id that looks like a hash.
  */
 export async function lookUp(limiter: RateLimiter, typed: unknown, as?: 'id' | 'subject'): Promise<object> {
   const text = typeof typed === 'string' ? typed.trim() : '';
@@ -17,19 +18,15 @@ export async function lookUp(limiter: RateLimiter, typed: unknown, as?: 'id' | '
   const isHash = HASH.test(text) && as !== 'id';
 
   const reader = await Reader.of(limiter);
+  // This comes first, because it also brings the plan windows in `policies()` up to date.
+  const state = await reader.read(() => limiter.state());
   const policies = limiter.policies().filter(({ by }) => (by === 'ip') === isAddress);
   const budgets = await inBatches(policies, async (policy) => {
-    const { name, route } = policy;
-    const subject = isHash ? text : limiter.subjectOf(name, text);
-    return {
-      policy,
-      subject,
-      standing: await reader.read(() => limiter.inspect(name, { subject }, { route })),
-    };
+    const subject = isHash ? text : limiter.subjectOf(policy.name, text);
+    return { policy, subject, standing: await reader.read(() => standingOf(limiter, policy, subject)) };
   });
-  // An IPv6 address may be blocked apart from its network, which is its subject.
+  // The subject of an IPv6 address is its network, but the single address may be blocked too.
   const subjects = new Set([...budgets.map(({ subject }) => subject), ...(isAddress ? [address] : [])]);
-  const state = await reader.read(() => limiter.state());
   const changes = new Changes(state.value);
   return {
     kind: isAddress ? 'ip' : isHash ? 'hash' : 'id',

@@ -1,15 +1,43 @@
-/* global h, button, badge, table, bar, count, span, budgetName, describePolicy, actions, changesTable */
+/* global h, button, badge, table, bar, count, span, windowName, budgetName, describePolicy, actions, changesTable */
 /* exported clientView */
 'use strict';
 
-/** What the client's next request would meet. Where `inspect` needs more than a subject, the cell says why. */
-function standingCells(policy, { value, error }) {
-  if (error) {
-    const why =
-      (policy.limit === undefined && "It depends on the client's plan.") ||
-      (policy.per !== 'subject' && `It is counted for each ${policy.per === 'url' ? 'URL' : 'route'}.`);
-    return [h('span.muted', {}, why || error), badge('Unknown', 'unknown')];
-  }
+/** For each thing that the dashboard cannot know of a client: its name, and why there is no figure. */
+const UNKNOWN_TERMS = {
+  plan: ['plan', "Your app reads the client's plan from each request, so its limit is not known here."],
+  period: [
+    'period',
+    "Your app reads the client's quota period from each request, so its count is not known here.",
+  ],
+  route: ['route', 'Each route has a separate count.'],
+  url: ['URL', 'Each URL has a separate count.'],
+};
+
+function describeCount({ algorithm }, { used, windowMs }) {
+  if (algorithm === 'concurrency') return `${count(used)} in flight`;
+  return `${count(used)} used ${windowMs ? `in the last ${windowName(windowMs)}` : 'in this period'}`;
+}
+
+/** `changes` are those of the client. A block or a ban refuses it whatever its plan is. */
+function partialCells(policy, { dependsOn, counts }, changes) {
+  const [term, why] = UNKNOWN_TERMS[dependsOn];
+  const used = counts && (counts.map((it) => describeCount(policy, it)).join(', ') || 'Nothing used');
+  const isBlocked = changes.some((it) => it.kind === 'blocks' && (it.ip || it.policy === policy.name));
+  const isBanned = changes.some(
+    (it) =>
+      it.kind === 'bans' && budgetName(it) === budgetName(policy) && (!it.bucket || policy.per === 'subject'),
+  );
+  const refusal = (isBlocked && 'Blocked') || (isBanned && 'Banned');
+  return [
+    [used, h('small', {}, why)],
+    refusal ? badge(refusal, 'bad') : badge(`Depends on the ${term}`, 'unknown'),
+  ];
+}
+
+/** The client's budget, and what would happen to its next request. */
+function standingCells(policy, { value, error }, changes) {
+  if (error) return [h('span.muted', {}, error), badge('Unknown', 'unknown')];
+  if (value.dependsOn) return partialCells(policy, value, changes);
   const { allowed, blocked, limit, remaining, retryAfterMs, neverFits } = value;
   if (blocked) return ['', badge('Blocked', 'bad')];
   // JSON has no Infinity.
@@ -23,7 +51,7 @@ function standingCells(policy, { value, error }) {
   return [left, badge(neverFits ? 'Over the limit' : `Over the limit for ${span(retryAfterMs)}`, 'bad')];
 }
 
-/** It is known only of the top clients. */
+/** Only the top clients have these figures. */
 const lastHour = (top) => top && `Peak use ${count(top.peak)}, ${count(top.refused)} refused`;
 
 /** `query` is what was looked up, and `result` the server's answer. */
@@ -34,7 +62,7 @@ function clientView({ query, result, error }, { labels, topOf, lookUp, closeClie
   const name = label ? `${query.client} (${label})` : query.client;
   const row = ({ policy, subject, standing }) => [
     [h('span.label', {}, budgetName(policy)), h('small', {}, describePolicy(policy))],
-    ...standingCells(policy, standing),
+    ...standingCells(policy, standing, result.changes),
     lastHour(topOf(policy).find((it) => it.subject === subject)),
     h(
       'div.row',
@@ -76,7 +104,7 @@ function clientView({ query, result, error }, { labels, topOf, lookUp, closeClie
       : h(
           'p.muted',
           {},
-          `No policy counts by ${kind === 'ip' ? 'IP address' : 'id, and this is no IP address'}.`,
+          `No policy counts by ${kind === 'ip' ? 'IP address' : 'id, and this is not an IP address'}.`,
         ),
   ];
 }

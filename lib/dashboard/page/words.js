@@ -1,4 +1,4 @@
-/* exported MODES, count, span, budgetName, describePolicy, describeAmount, serverClock, expiry */
+/* exported MODES, count, span, windowName, budgetName, describePolicy, describeAmount, serverClock, expiry */
 'use strict';
 
 const MODES = { on: 'On', shadow: 'Dry run', off: 'Off' };
@@ -17,7 +17,7 @@ function span(ms) {
   return ms < 1500 ? '1 second' : inUnit(Math.round(ms / unitMs), unit);
 }
 
-/** An exact one, to follow "per": "minute", or "90 seconds". */
+/** An exact length of time, to follow "per" or "the last": "minute", or "90 seconds". */
 function windowName(ms) {
   const [unit, unitMs] = Object.entries(UNITS_MS).find(([, it]) => ms % it === 0);
   return ms === unitMs ? unit : inUnit(ms / unitMs, unit);
@@ -28,7 +28,7 @@ const budgetName = ({ name, policy = name, route }) => (route ? `${policy} on ${
 
 function describePolicy({ by, algorithm, limit, burst, windowMs, period, unit = 'requests', per }) {
   const when = algorithm === 'concurrency' ? 'at once' : `per ${period ?? windowName(windowMs)}`;
-  const amount = limit === undefined ? 'By plan,' : `${count(limit)} ${unit} ${when}`;
+  const amount = limit === undefined ? 'A limit by plan' : `${count(limit)} ${unit} ${when}`;
   const apart = { route: ' and route', url: ' and URL' }[per] ?? '';
   return `${amount}${burst ? `, in bursts of ${count(burst)},` : ''} for each ${COUNTED_BY[by]}${apart}`;
 }

@@ -32,7 +32,7 @@ const ALGORITHMS: Record<MeterName, PolicyDescription['algorithm']> = {
 
 const ifFixed = (amount: unknown): number | undefined => (typeof amount === 'number' ? amount : undefined);
 
-export function describeBudget({ budget, names }: NamedBudget): PolicyDescription {
+export function describeBudget({ budget, names }: NamedBudget, planWindowsMs: number[]): PolicyDescription {
   const { name, by, unit, per, shadow, calendar, billing } = budget;
   const meter = meterOf(budget);
   return defined({
@@ -43,6 +43,7 @@ export function describeBudget({ budget, names }: NamedBudget): PolicyDescriptio
     limit: ifFixed(budget.limit),
     burst: ifFixed(budget.burst),
     windowMs: meter.isSlot || meter.isLasting ? undefined : budget.windowMs,
+    planWindowsMs: planWindowsMs.length > 0 ? planWindowsMs : undefined,
     period: billing ? 'billing' : calendar?.every,
     unit,
     per,

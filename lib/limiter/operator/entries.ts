@@ -51,7 +51,7 @@ export interface RateLimitState {
   readonly bans: BanEntry[];
 }
 
-/** A policy, or the budget of its own that a decorator has given a route, as it is configured. */
+/** A policy, or the budget of its own that a decorator has given a route, */
 export interface PolicyDescription {
   readonly name: string;
   /** Set for a route's own budget. One that several routes share names the first of them. */
@@ -63,6 +63,8 @@ export interface PolicyDescription {
   readonly burst?: number;
   /** For a sliding window and a token bucket. */
   readonly windowMs?: number;
+  /** The other windows that its limit function has returned so far, in any process that this one has heard from. */
+  readonly planWindowsMs?: number[];
   /** For a quota: `'hour'`, `'day'`, `'week'`, `'month'` or `'billing'`. */
   readonly period?: string;
   readonly unit?: string;

@@ -189,7 +189,8 @@ export class Operator {
   }
 
   policies(): PolicyDescription[] {
-    return Array.from(this.budgets().values(), describeBudget);
+    const { planBuckets } = this.parts;
+    return Array.from(this.budgets().values(), (it) => describeBudget(it, planBuckets.windowsOf(it.budget)));
   }
 
   startupWarning(): string | undefined {

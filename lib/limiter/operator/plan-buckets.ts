@@ -25,6 +25,12 @@ export class PlanBuckets {
     private readonly windows: PlanWindows,
   ) {}
 
+  /** The windows of its plans that this process knows of, apart from the policy's own, shortest first. */
+  windowsOf(policy: Policy): number[] {
+    const known = typeof policy.limit === 'function' ? this.windows.known(policy) : [];
+    return known.filter((windowMs) => windowMs !== policy.windowMs).sort((one, other) => one - other);
+  }
+
   /** A hit on each bucket that the subject may have, under any plan that the fleet has met. */
   async all(caller: string, name: string, who: SubjectRef, options: BucketOptions): Promise<PolicyHit[]> {
     const policy = this.hits.budgetOf(caller, name, options.route);

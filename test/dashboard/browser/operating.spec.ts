@@ -137,17 +137,35 @@ it('reads an id that looks like a hash as an id, when asked to', async () => {
   expect(await client.textContent()).toContain(api.limiter.subjectOf('token', id));
 });
 
-it('shows what it can of a client on a plan, and raises and resets it', async () => {
+it('shows how much a client on a plan has used, and raises and resets it', async () => {
   const token = { by: 'token', limit: () => ({ limit: 3, windowMs: hours(1) }) };
   const { api, page } = await openBusy({ options: { policies: { token } } });
   const client = await lookUp(page, 'ann');
-  expect(await client.textContent()).toMatch(/depends on the client's plan.*Peak use 3, 1 refused/);
+  expect(await client.textContent()).toMatch(
+    /3 used in the last hour.*limit is not known here.*Depends on the plan.*Peak use 3, 1 refused/,
+  );
 
   await buttonIn(client, 'Raise token').click();
   await submit(page, 'Set override');
   await buttonIn(client, 'Reset token').click();
   await submit(page, 'Reset');
   expect(await statuses(7, () => api.order('ann'))).toEqual([...Array(6).fill(200), 429]);
+});
+
+it('says why it has no figure for a billing period or a route, and shows a block there too', async () => {
+  const policies = {
+    token: { by: 'token', limit: 9, per: 'route' },
+    billed: { by: 'token', limit: 9, period: { current: () => null } },
+  };
+  const { api, page } = await openBusy({ options: { policies } });
+  const client = await lookUp(page, 'ann');
+  expect(await client.textContent()).toMatch(
+    /Each route has a separate count.*Depends on the route.*quota period from each request.*Depends on the period/,
+  );
+
+  await api.limiter.block({ policy: 'billed', id: 'ann' });
+  await buttonIn(page, 'Refresh').click();
+  await client.getByRole('row', { name: /quota period.*Blocked/ }).waitFor();
 });
 
 it('lifts a ban', async () => {
