@@ -46,23 +46,29 @@ test.each(Object.entries(FAMILIES))(
   (family, [ip, bits]) => {
     const change = fc.tuple(ip, fc.integer({ min: 0, max: bits }), fc.option(fc.nat(), { nil: undefined }));
     fc.assert(
-      fc.property(fc.array(change, { maxLength: 30 }), fc.array(ip), (changes, others) => {
-        const [ranges, kept] = [new IpRanges(Math.max), new Map()];
-        for (const [base, length, value] of changes) {
-          const list = new BlockList();
-          list.addSubnet(base, length, family);
-          ranges.set(read(`${base}/${length}`), value);
-          kept.set(read(`${base}/${length}`), { list, value });
-        }
-        for (const client of [...others, ...changes.map(([base]) => base)]) {
-          const values = [...kept.values()].flatMap(({ list, value }) =>
-            list.check(client, family) ? (value ?? []) : [],
-          );
-          expect(ranges.find(addressSubject(client, 56), client)).toBe(
-            values.length ? Math.max(...values) : undefined,
-          );
-        }
-      }),
+      fc.property(
+        fc.array(change, { maxLength: 30, size: 'max' }),
+        fc.array(ip),
+        fc.nat(30),
+        (added, others, removals) => {
+          const changes = [...added, ...added.slice(0, removals).map(([base, length]) => [base, length])];
+          const [ranges, kept] = [new IpRanges(Math.max), new Map()];
+          for (const [base, length, value] of changes) {
+            const list = new BlockList();
+            list.addSubnet(base, length, family);
+            ranges.set(read(`${base}/${length}`), value);
+            kept.set(read(`${base}/${length}`), { list, value });
+          }
+          for (const client of [...others, ...changes.map(([base]) => base)]) {
+            const values = [...kept.values()].flatMap(({ list, value }) =>
+              list.check(client, family) ? (value ?? []) : [],
+            );
+            expect(ranges.find(addressSubject(client, 56), client)).toBe(
+              values.length ? Math.max(...values) : undefined,
+            );
+          }
+        },
+      ),
       { seed: 1, numRuns: Number(process.env.PROPERTY_RUNS ?? 100) },
     );
   },
