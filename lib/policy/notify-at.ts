@@ -1,4 +1,4 @@
-import { invalid, RateLimitConfigError, readList } from '../core/validation.js';
+import { configError, invalid, readList } from '../core/validation.js';
 import type { Metering } from '../meters/meter.js';
 
 const MAX_THRESHOLDS = 10;
@@ -18,7 +18,10 @@ export function readNotifyAt(
   const name = `${at}.notifyAt`;
   if (given === undefined || readList(given, name).length === 0) return undefined;
   if (meter !== 'quota')
-    throw new RateLimitConfigError(`${at} has notifyAt, but is no quota. Add a period, or remove it.`);
+    throw configError(
+      'RL_INVALID_OPTION',
+      `${at} has notifyAt, but is not a quota. Add a period, or remove notifyAt.`,
+    );
   if (given.length > MAX_THRESHOLDS) throw invalid(name, `at most ${MAX_THRESHOLDS} thresholds`, given);
   return [...new Set(given.map((value) => readThreshold(value, name)))].sort((one, other) => one - other);
 }

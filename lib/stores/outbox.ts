@@ -3,27 +3,27 @@ import { inBackground } from '../core/background.js';
 import { sleep } from '../core/timers.js';
 import type { Delivery } from '../meters/on-redis/meter.js';
 
-/** So many are sent at a time, which leaves the store room for requests. */
+/** How many are sent at a time. The cap leaves the store capacity for requests. */
 const ROUND = 256;
 const RETRY_MS = 100;
 const FLUSH_POLL_MS = 10;
 
 export interface Destination {
   shardOf(subject: string): string;
-  /** While this is false, what is meant for the subject's shard waits without being tried. */
+  /** While this is false, deliveries to the subject's shard wait without being tried. */
   isWorking(subject: string): boolean;
 }
 
-/** Sends what no request waits for, and tries again until the store has it. Each delivery has one attempt at a time. */
+/** Sends background writes, and retries until the store has them. Each delivery has one attempt at a time. */
 export class Outbox {
   /** By shard, so that a shard that is down holds up no other. */
   private readonly queues = new Map<string, Set<Delivery>>();
-  private readonly underWay = new Set<Delivery>();
+  private readonly inFlight = new Set<Delivery>();
   private phase: 'open' | 'flushing' | 'closed' = 'open';
 
   constructor(private readonly destination: Destination) {}
 
-  /** Sends it now if it can. One that is waiting already is sent once, and one that is under way is sent again. */
+  /** Sends it now if it can. One that is already queued is sent once, and one that is in flight is sent again. */
   add(delivery: Delivery): void {
     const { subject } = delivery;
     if (this.phase === 'closed' || this.queues.get(this.destination.shardOf(subject))?.has(delivery)) return;
@@ -44,15 +44,15 @@ export class Outbox {
     return this.phase === 'flushing' || this.destination.isWorking(subject);
   }
 
-  /** Sends all that waits, whatever is known of the store, until that has taken nothing for `patienceMs`. */
-  async close(patienceMs: number): Promise<void> {
+  /** Sends everything, even to a shard that is down. It gives up after `timeoutMs` without progress. */
+  async close(timeoutMs: number): Promise<void> {
     if (this.phase === 'open') this.phase = 'flushing';
     let least = Infinity;
     let shrankAt = 0;
     while (this.phase === 'flushing' && this.size > 0) {
       if (this.size < least) [least, shrankAt] = [this.size, performance.now()];
-      else if (performance.now() - shrankAt > patienceMs) break;
-      // This timer holds the process, which may have nothing else left to do.
+      else if (performance.now() - shrankAt > timeoutMs) break;
+      // This timer keeps the process alive, which may have nothing else left to do.
       await sleep(FLUSH_POLL_MS);
     }
     this.phase = 'closed';
@@ -60,22 +60,22 @@ export class Outbox {
   }
 
   private get size(): number {
-    let size = this.underWay.size;
+    let size = this.inFlight.size;
     for (const queue of this.queues.values()) size += queue.size;
     return size;
   }
 
   /** Resolves to whether it was delivered. If not, it goes to the back of its queue, where it holds up no other. */
   private async attempt(delivery: Delivery): Promise<boolean> {
-    if (!this.underWay.has(delivery)) {
-      this.underWay.add(delivery);
+    if (!this.inFlight.has(delivery)) {
+      this.inFlight.add(delivery);
       try {
         await delivery.send();
         return true;
       } catch {
         // The store's failures are reported by the calls that requests wait for.
       } finally {
-        this.underWay.delete(delivery);
+        this.inFlight.delete(delivery);
       }
     }
     this.enqueue(delivery);

@@ -240,6 +240,20 @@ describe('when Redis fails', () => {
     expect((await reached()).sort()).toEqual([0.5, 0.8, 1]);
   }, 90_000);
 
+  test('more thresholds than the outbox sends at a time wait out an outage, and each is announced once', async () => {
+    const proxy = await startProxy(await ownRedis());
+    const { apps, events, reached } = await startFleet(onRedis(proxy, 2, 1000), { notifyAt: [0.3] });
+    const ids = Array.from({ length: 300 }, (_, index) => `user-${index}`);
+    proxy.mode = 'black-hole';
+    for (const { limiter } of apps)
+      await Promise.all(ids.map((id) => limiter.consume('quota', id, { cost: 30 })));
+    expect(events).toEqual([]);
+    proxy.mode = 'open';
+    await until(() => events.length >= ids.length, 40_000);
+    await reached();
+    expect(events.map(({ id }) => id).sort()).toEqual(ids.sort());
+  }, 90_000);
+
   test.each(['cut-reply', 'hold-reply'])(
     'a claim that meets %s is announced all the same',
     async (mode) => {
@@ -302,7 +316,7 @@ test.each([
   [{ notifyAt: ['80%'] }, /but it is '80%'/],
   [{ notifyAt: 0.8 }, /notifyAt must be an array/],
   [{ notifyAt: Array(11).fill(1) }, /at most 10 thresholds/],
-  [{ period: undefined }, /policies.quota has notifyAt, but is no quota/],
+  [{ period: undefined }, /policies.quota has notifyAt, but is not a quota/],
 ])('%j fails at startup', async (quota, message) => {
   await expect(startFleet([memoryStore()], quota)).rejects.toThrow(message);
 });
