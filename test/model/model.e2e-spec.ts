@@ -7,7 +7,7 @@ import { scenarioOf } from './generators/scenario.js';
 import { shrink } from './shrink.js';
 import { SITUATIONS } from './situations.js';
 
-const DEFAULT_RUNS = 18;
+const DEFAULT_RUNS = 20;
 /** The scenarios for each adapter and store. */
 const RUNS = Number(process.env.PROPERTY_RUNS ?? DEFAULT_RUNS);
 const SEED = Number(process.env.PROPERTY_SEED ?? 1);

@@ -2,6 +2,7 @@ const OPTIONAL = new Set([
   ...['logins', 'capacity', 'exemptions', 'cors', 'own', 'apply', 'skip', 'cost'],
   ...['plans', 'per', 'shadow', 'countIf', 'ban', 'blockMs', 'onlyWhereNamed'],
   ...['token', 'tenant', 'isPaying', 'isInternal', 'isBrowser', 'isMalformed', 'middleware', 'ending'],
+  'isCrossSite',
 ]);
 
 /** Each copy of the value that lacks one item of a list, or one optional property. */

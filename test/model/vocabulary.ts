@@ -16,7 +16,12 @@ export const LOGIN_ENDINGS = {
 /** The routes of the controller. The module's patterns exclude `GET /health`. */
 export const ROUTES = ['GET /orders', 'POST /orders', 'GET /items/:item', 'GET /health', LOGIN_ROUTE];
 
-export const isUndeclared = (route) => !ROUTES.includes(route);
+/** The controller's other route, which has `@RateLimitAdmin()` and no other decorator. */
+export const ADMIN_ROUTE = 'GET /admin';
+export const ADMIN_LIMIT = 20;
+export const ADMIN_WINDOW_MS = 300_000;
+
+export const isUndeclared = (route) => !ROUTES.includes(route) && route !== ADMIN_ROUTE;
 export const hasBody = (route) => route.startsWith('POST');
 
 export const IPS = ['127.0.0.2', '127.0.0.3', '127.0.0.4'];

@@ -6,7 +6,7 @@ export const ORIGIN = 'https://app.example';
 
 const LIMITER_HEADER = /^(x-ratelimit-|ratelimit|retry-after)/;
 
-function headersOf(id, { token, tenant, cost, isPaying, isInternal, isBrowser }) {
+function headersOf(id, { token, tenant, cost, isPaying, isInternal, isBrowser, isCrossSite }) {
   return {
     'x-id': id,
     ...(token && { authorization: `Bearer ${token}` }),
@@ -15,6 +15,7 @@ function headersOf(id, { token, tenant, cost, isPaying, isInternal, isBrowser })
     ...(isPaying && { 'x-paying': 'yes' }),
     ...(isInternal && { 'x-internal': 'yes' }),
     ...(isBrowser && { origin: ORIGIN }),
+    ...(isCrossSite && { 'sec-fetch-site': 'cross-site' }),
   };
 }
 

@@ -9,9 +9,9 @@ import {
   UnauthorizedException,
 } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
-import { RateLimitModule } from 'nestjs-scoped-rate-limit';
+import { RateLimitAdmin, RateLimitModule } from 'nestjs-scoped-rate-limit';
 import { adapterOf, moduleOf } from '../../support/app.js';
-import { afterMiddleware, LOGIN_ENDINGS, LOGIN_ROUTE, ROUTES, userOf } from '../vocabulary.js';
+import { ADMIN_ROUTE, afterMiddleware, LOGIN_ENDINGS, LOGIN_ROUTE, ROUTES, userOf } from '../vocabulary.js';
 import { decoratorsOf, optionsOf } from './options.js';
 import { ORIGIN } from './request.js';
 
@@ -29,7 +29,7 @@ function endLogin({ status, result, succeeds }, incoming, response) {
 
 function controllerOf(config, find) {
   class ModelController {}
-  ROUTES.forEach((route, index) => {
+  [...ROUTES, ADMIN_ROUTE].forEach((route, index) => {
     const [method, path] = route.split(' ');
     const value = (incoming, response) => {
       const real = find(incoming);
@@ -47,6 +47,7 @@ function controllerOf(config, find) {
     Req()(prototype, name, 0);
     if (route === LOGIN_ROUTE) Res({ passthrough: true })(prototype, name, 1);
     const decorators = [{ GET: Get, POST: Post }[method](path), HttpCode(200)];
+    if (route === ADMIN_ROUTE) decorators.push(RateLimitAdmin());
     Reflect.decorate([...decorators, ...decoratorsOf(config.decorators[route])], prototype, name, descriptor);
   });
   return Reflect.decorate([Controller()], ModelController);

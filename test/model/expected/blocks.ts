@@ -39,6 +39,10 @@ export class Blocks {
     return [...this.#blocks.values()].filter(({ endMs }) => this.model.budgets.nowMs < endMs);
   }
 
+  hasIp(ip) {
+    return this.all.some(({ by, subject }) => by === 'ip' && isInRange(ip, subject));
+  }
+
   /** The decision that refuses the request at this point, if any. */
   refusalOf(request, point) {
     const { model } = this;

@@ -1,3 +1,5 @@
+import { ADMIN_ROUTE } from '../vocabulary.js';
+import { ExpectedAdminRequest } from './admin-request.js';
 import { Blocks } from './blocks.js';
 import { Budgets } from './budgets.js';
 import { Capacity } from './capacity.js';
@@ -38,7 +40,8 @@ export class Model {
   }
 
   send({ request }) {
-    this.requests.push(new ExpectedRequest(this, request));
+    const Expected = request.route === ADMIN_ROUTE ? ExpectedAdminRequest : ExpectedRequest;
+    this.requests.push(new Expected(this, request));
     this.resume({ id: this.requests.length - 1 });
   }
 

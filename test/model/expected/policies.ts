@@ -70,8 +70,13 @@ export function hitsOf(config, request) {
   return hits.filter(({ subject }) => subject !== undefined);
 }
 
-export function isExempt(config, { route, ip, isInternal }) {
-  if (config.exemptions && (ip === ALLOWLISTED_IP || isInternal)) return true;
+/** Whether `allowlist` or `skip` exempts the request. */
+export const isTrusted = (config, { ip, isInternal }) =>
+  config.exemptions && (ip === ALLOWLISTED_IP || isInternal);
+
+export function isExempt(config, request) {
+  const { route } = request;
+  if (isTrusted(config, request)) return true;
   if (config.logins && route === LOGIN_ROUTE) return false;
   return policiesOn(config, route).length === 0;
 }

@@ -26,11 +26,13 @@ const USUAL = {
   operator: 12,
   block: 0,
   switch: 8,
+  admin: 0,
+  bruteForce: 0,
 };
 
 /** Each scenario stresses one area, since rare outcomes need several unlikely things at once. */
 export const FOCUSES = Object.values({
-  'a bit of everything': { block: 6 },
+  'a bit of everything': { block: 6, admin: 12 },
   operating: {
     fewestPolicies: 3,
     block: 25,
@@ -61,7 +63,7 @@ export const FOCUSES = Object.values({
     switch: 2,
   },
   'bans and blocks': {
-    fewestPolicies: 2,
+    fewestPolicies: 3,
     penalty: 90,
     concurrency: 5,
     otherIp: 15,
@@ -111,6 +113,20 @@ export const FOCUSES = Object.values({
     queue: 0,
     slowBody: 50,
     heldInHandler: 50,
+    switch: 24,
+  },
+  'admin routes': {
+    admin: 110,
+    bruteForce: 14,
+    otherIp: 10,
+    capacity: 60,
+    heldInGuard: 20,
+    exemptedByMiddleware: 10,
+    resume: 60,
+    hangUp: 20,
+    longMove: 25,
+    advance: 14,
+    block: 14,
     switch: 24,
   },
   'slow bodies': { plans: 10, concurrency: 5, slowBody: 90, heldInMiddleware: 20, resume: 60, advance: 40 },

@@ -1,4 +1,5 @@
 import {
+  ADMIN_ROUTE,
   ALLOWLISTED_IP,
   hasBody,
   IPS,
@@ -50,6 +51,19 @@ export const request = (odds) =>
       handler: flag(odds.heldInHandler),
     }),
   });
+
+/** A request to the admin route. Half of the limit is for those that a browser marks as cross-site. */
+export const adminRequest = (odds) =>
+  record({ drawn: request(odds), isCrossSite: flag(40) }).map(({ drawn, isCrossSite }) => ({
+    ...drawn,
+    route: ADMIN_ROUTE,
+    prefersLogin: false,
+    isCrossSite,
+  }));
+
+/** One with a wrong token, which ends at once. */
+export const failingAdminRequest = (odds) =>
+  adminRequest(odds).map((drawn) => ({ ...drawn, token: 'junk', middleware: undefined, holds: {} }));
 
 /** Whether the request's middleware can do what it is told to, and the changed request then reaches a guard. */
 function canChange({ adapter }, route, { middleware, isMalformed }, holds) {

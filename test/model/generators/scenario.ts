@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { between, maybe, pick, record, weighted } from './arbitraries.js';
 import { config } from './config.js';
 import { FOCUSES } from './odds.js';
-import { ip, request, requestFor, tenant, token } from './request.js';
+import { adminRequest, failingAdminRequest, ip, request, requestFor, tenant, token } from './request.js';
 
 const STEPS = 60;
 
@@ -57,6 +57,8 @@ const anyStep = (odds) =>
     [odds.operator, operatorStep(odds)],
     [odds.block, blockStep(odds)],
     [odds.switch, switchStep(odds)],
+    [odds.admin, step('send', { request: adminRequest(odds) })],
+    [odds.bruteForce, step('send', { request: failingAdminRequest(odds), times: pick(9, 10) })],
   );
 
 const scenarios = FOCUSES.map((odds) =>
@@ -69,8 +71,8 @@ const scenarios = FOCUSES.map((odds) =>
 export function scenarioOf(setUp, seed, variant) {
   const [drawn] = fc.sample(scenarios[seed % scenarios.length], { seed: seed * 100 + variant, numRuns: 1 });
   const config = { ...setUp, ...drawn.config };
-  const steps = drawn.steps.map((step) =>
-    step.request ? { ...step, request: requestFor(config, step.request) } : step,
+  const steps = drawn.steps.flatMap(({ times = 1, ...step }) =>
+    Array(times).fill(step.request ? { ...step, request: requestFor(config, step.request) } : step),
   );
   return { config, steps };
 }
