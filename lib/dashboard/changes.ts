@@ -16,7 +16,7 @@ type Range = ReturnType<typeof ipaddr.parseCIDR>;
 export const addressOf = (text: string): Range[0] | undefined =>
   isIP(text) && ipaddr.isValid(text) ? ipaddr.process(text) : undefined;
 
-/** All that differs from the configuration, and what of it bears on one client. */
+/** Everything that differs from the configuration, indexed by client. */
 export class Changes {
   private readonly bySubject = new Map<string, Change[]>();
   private readonly ranges: [Range, Change][] = [];
@@ -32,7 +32,7 @@ export class Changes {
     }
   }
 
-  /** Those that name the subject, and the blocked ranges that hold it. */
+  /** Those that name the subject, and the blocked ranges that contain it. */
   of(subject: string): Change[] {
     const own = this.bySubject.get(subject) ?? [];
     const address = addressOf(subject);

@@ -4,6 +4,7 @@ import { RateLimitConfigError, RateLimiter, StoreUnavailableError } from '../ind
 import { runCommand } from './commands.js';
 import { overviewOf } from './overview.js';
 import { PAGE, SCRIPT_HASHES, STYLE_HASHES } from './page.generated.js';
+import { textOf } from './reading.js';
 import { checkSameOrigin, jsonBodyOf, pageNumberOf, SCRIPT_HEADER, type Request } from './requests.js';
 
 const HEADERS = {
@@ -33,7 +34,7 @@ function statusOf(error: unknown): number {
 }
 
 /**
- * The page and its data share one URL, so no prefix, proxy or trailing slash can part them. The handlers write their
+ * The page and its data share one URL, so no prefix, proxy or trailing slash can separate them. The handlers write their
  * own responses, which keeps the app's pipes, interceptors and filters from reshaping them.
  */
 export class DashboardRoutes {
@@ -59,7 +60,7 @@ export class DashboardRoutes {
       body = (await work()) ?? {};
     } catch (error) {
       status = statusOf(error);
-      body = { dashboardError: (error as Error).message };
+      body = { dashboardError: textOf(error as Error) };
     }
     await this.send(response, status, 'application/json', JSON.stringify(body));
   }

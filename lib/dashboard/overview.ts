@@ -5,16 +5,16 @@ import { inBatches, Reader } from './reading.js';
 /** Each route may have a budget of its own, and each budget's traffic is a call to the store. */
 const PAGE_SIZE = 20;
 
-/** An IP block holds under every policy. */
-const bearsOn = ({ name, route }: PolicyDescription, change: Change): boolean =>
+/** An IP block applies under every policy. */
+const appliesTo = ({ name, route }: PolicyDescription, change: Change): boolean =>
   change.ip !== undefined || (change.policy === name && (change.kind === 'blocks' || change.route === route));
 
 function withChanges({ top, histogram }: Traffic, policy: PolicyDescription, changes: Changes): object {
-  const changesOf = (subject: string): Change[] => changes.of(subject).filter((it) => bearsOn(policy, it));
+  const changesOf = (subject: string): Change[] => changes.of(subject).filter((it) => appliesTo(policy, it));
   return { histogram, top: top.map((client) => ({ ...client, changes: changesOf(client.subject) })) };
 }
 
-/** All that the page shows, with one page of the policies. */
+/** Everything that the page shows, with one page of the policies. */
 export async function overviewOf(limiter: RateLimiter, wantedPage: number): Promise<object> {
   const reader = await Reader.of(limiter);
   const state = await reader.read(() => limiter.state());

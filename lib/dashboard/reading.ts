@@ -1,6 +1,9 @@
 import { RateLimitConfigError, StoreUnavailableError, type RateLimiter } from '../index.js';
 
-/** A part of the page, or why the limiter cannot give it. The other parts are shown all the same. */
+/** An error's message without its code, which is for logs. */
+export const textOf = ({ message }: Error): string => message.replace(/^RL_[A-Z_]+: /, '');
+
+/** A part of the page, or why the limiter cannot give it. The other parts are still shown. */
 export type Reading<T> = { value: T; error?: undefined } | { value?: undefined; error: string };
 
 /** Reads the parts of one answer. */
@@ -18,7 +21,7 @@ export class Reader {
       return { value: await ask() };
     } catch (error) {
       if (error instanceof RateLimitConfigError || error instanceof StoreUnavailableError)
-        return { error: error.message };
+        return { error: textOf(error) };
       throw error;
     }
   }

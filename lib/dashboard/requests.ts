@@ -10,7 +10,7 @@ export const SCRIPT_HEADER = 'x-rate-limit-dashboard';
 
 const MAX_BODY_BYTES = 16_384;
 
-/** Browsers send `Sec-Fetch-Site` only over HTTPS and to localhost, and `Origin` with all that crosses origins. */
+/** Browsers send `Sec-Fetch-Site` only over HTTPS and to localhost, and `Origin` with every cross-origin request. */
 function isSameOrigin({ headers }: Request): boolean {
   const { origin, host = headers[':authority'], 'sec-fetch-site': site } = headers;
   if (site !== undefined) return site === 'same-origin';
@@ -21,7 +21,7 @@ function isSameOrigin({ headers }: Request): boolean {
 export function checkSameOrigin(request: Request): void {
   if (request.headers[SCRIPT_HEADER] !== undefined && isSameOrigin(request)) return;
   throw new ForbiddenException(
-    "The request did not come from the dashboard's own page. Behind a proxy, use HTTPS or have it pass on the Host header.",
+    "The request did not come from the dashboard's own page. Behind a proxy, use HTTPS or forward the Host header.",
   );
 }
 

@@ -1,5 +1,5 @@
 import { METHODS } from 'node:http';
-import { RateLimitConfigError } from '../core/validation.js';
+import { configError } from '../core/validation.js';
 import { takesMethod, type Endpoint, type ExternalRoute } from '../policy/route-pattern.js';
 import { identifyPlaces, type PlaceId } from './place-ids.js';
 import { RoutePlanner, type Coverage } from './planner.js';
@@ -13,7 +13,7 @@ import {
   type Route,
 } from './route.js';
 
-/** Adapters respell wildcards: Nest's `/files/*` is `/files/{*path}` to Express. */
+/** Adapters rewrite wildcards: Nest's `/files/*` is `/files/{*path}` to Express. */
 export const spelling = (path: string): string => path.replace(/\(\.\*\)|\*\w*/g, '*').replace(/[{}]/g, '');
 
 /** Clients choose the paths, and so which patterns match together. */
@@ -36,7 +36,7 @@ export interface Destination {
   readonly certain: boolean;
 }
 
-/** Every route of the app with its plan, worked out once. */
+/** Every route of the app with its limits, worked out once. */
 export class RouteTable {
   readonly routes: readonly Route[];
   readonly routesByHandler: readonly Route[][];
@@ -73,7 +73,7 @@ export class RouteTable {
     this.graphql = Array.from(paths, (path) => this.graphqlEndpoint(path));
   }
 
-  /** The routes that a function serves for a class; undefined if it is no handler of ours. */
+  /** The routes that a function serves for a class; undefined if it is not a known handler. */
   ofHandler(type: object, callback: object): readonly Route[] | undefined {
     return this.byHandler.get(type)?.get(callback);
   }
@@ -156,8 +156,9 @@ export class RouteTable {
       named[0] ??
       (onPath.length === 1 && onPath[0]);
     if (route) return route;
-    throw new RateLimitConfigError(
-      `route '${text}' is not a route of this app. Give its method and declared path, as routeTable() lists it.`,
+    throw configError(
+      'RL_UNKNOWN_ROUTE',
+      `route '${text}' is not a route of this app. Pass its method and declared path, as routeTable() lists it.`,
     );
   }
 
@@ -216,7 +217,7 @@ export class RouteTable {
     );
   }
 
-  /** Its fields are the guard's to decide. This plan is for a document that reaches none of them. */
+  /** The guard decides its fields. These limits are for a document that reaches none of them. */
   private graphqlEndpoint(path: string): Route {
     const name = `POST ${path}`;
     const leftToGuard = { atGate: [], isOpaque: true, shedsAtGate: false, mayBeFile: false };

@@ -21,7 +21,7 @@ function hitOf(
   };
 }
 
-/** What holds under every meter. */
+/** What applies to every algorithm. */
 const common = (meter: Meter): Behaviours => ({
   async 'is taken all or nothing with a sliding log, also of another subject'(bench) {
     const { store, hit, peek } = bench;
@@ -63,7 +63,7 @@ const common = (meter: Meter): Behaviours => ({
     shows(await take(own), { verdict: 'banned' });
   },
 
-  async 'gives a hit back once, and not after a reset or a clearing'(bench) {
+  async 'refunds a hit once, and not after reset() or clear()'(bench) {
     const { store, take, peek } = bench;
     const own = { ...hitOf(bench, meter, 10), cost: 3 };
     const [first, second] = [await take(own), await take(own)];
@@ -167,7 +167,7 @@ const BUCKET: Behaviours = {
     }
   },
 
-  async 'gives back only what has not been refilled, in any order'(bench) {
+  async 'refunds only what has not been refilled, in any order'(bench) {
     const { store, at, take, peek } = bench;
     const own = { ...hitOf(bench, 'bucket', 1000, 10_000), cost: 400 };
     const old = await take(own);

@@ -77,7 +77,7 @@ async function refresh() {
       query &&
       (await ask({ command: query }).then(
         (result) => ({ query, result }),
-        (error) => (error.isShutOut ? Promise.reject(error) : { query, error: error.message }),
+        (error) => (error.isSignedOut ? Promise.reject(error) : { query, error: error.message }),
       ));
     if (number !== view.latest) return;
     Object.assign(view, { overview, client: view.client && client, page: overview.page, problem: undefined });
@@ -93,7 +93,7 @@ async function refresh() {
 /** It leaves the page still while the operator fills in a dialog or selects text. */
 async function refreshByItself() {
   const isBusy = byId('dialog').open || !getSelection().isCollapsed;
-  if (byId('auto').checked && !document.hidden && !isBusy && !view.problem?.isShutOut) await refresh();
+  if (byId('auto').checked && !document.hidden && !isBusy && !view.problem?.isSignedOut) await refresh();
 }
 
 async function keepRefreshing() {

@@ -4,10 +4,10 @@
 const TIMEOUT_MS = 15_000;
 
 class ServerError extends Error {
-  /** `isShutOut`: asking again would only count as another failure to authenticate. */
-  constructor(message, { status, isShutOut = false } = {}) {
+  /** `isSignedOut`: asking again would only count as another failure to authenticate. */
+  constructor(message, { status, isSignedOut = false } = {}) {
     super(message);
-    Object.assign(this, { status, isShutOut });
+    Object.assign(this, { status, isSignedOut });
   }
 }
 
@@ -15,11 +15,11 @@ class ServerError extends Error {
 function foreignError({ status, type, headers }) {
   if (status === 429) {
     const wait = `Try again in ${headers.get('Retry-After') ?? 'a few'} seconds.`;
-    return new ServerError(`Too many failed attempts to sign in have come from your IP address. ${wait}`);
+    return new ServerError(`Too many failed sign-in attempts from your IP address. ${wait}`);
   }
   if (status === 401 || status === 403 || type === 'opaqueredirect') {
-    const message = 'You are signed out, or may not do this. Sign in again, and reload the page.';
-    return new ServerError(message, { isShutOut: true });
+    const message = 'You are signed out, or lack permission. Sign in again, and reload the page.';
+    return new ServerError(message, { isSignedOut: true });
   }
   return new ServerError(`The server answered with status ${status}, and not with the dashboard's data.`);
 }

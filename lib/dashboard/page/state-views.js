@@ -28,15 +28,15 @@ function switchesView({ store, enforcement, maintenance }) {
 function switchDetails(value) {
   const ends = expiry(value);
   return [
-    ends ? ` It ends ${ends.left}.` : ' It has no end time.',
+    ends ? ` It ends ${ends.left}.` : ' It does not expire.',
     !value.everywhere && ' It is set in the configuration, or only in the process that answered.',
     value.note && [' Note: ', h('bdi', {}, value.note)],
   ];
 }
 
 const STORE_DOWN =
-  "Each policy's onStoreFailure applies: by default, every process counts by itself. Blocks that were set " +
-  'before still hold. Traffic and changes cannot be read or saved until the store is back, which this page will show.';
+  "Each policy's onStoreFailure applies: by default, each process counts in its own memory. Existing blocks " +
+  'still apply. Traffic and changes cannot be read or saved until the store is back.';
 
 const NOT_ENFORCED = {
   shadow: ['warn', 'Dry run.', 'Requests are counted, but only blocked clients are refused.'],

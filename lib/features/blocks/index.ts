@@ -18,7 +18,7 @@ interface BlocksHost {
   readonly settings: { readonly policies: ReadonlyMap<string, Policy> };
 }
 
-/** Names the refusal of an IP address on a route that has no policy for one. */
+/** The policy that a refusal names when a blocked IP address requests a route with no IP policy. */
 const ANY_IP = readPolicy('ip', { by: 'ip', limit: 0 }, 'local');
 
 /** False where only the first guard can tell a limited route from an exempt one on the same path. */
@@ -35,7 +35,7 @@ function isKnownAt(point: Point, route: Route, policy: Policy): boolean {
   return point !== 'gate' || policy.by !== 'key' || !route.hasGuard || policy.origin !== undefined;
 }
 
-/** Refuses blocked IP addresses and subjects on every limited route, whichever policies it has. It costs them nothing. */
+/** Refuses blocked IP addresses and subjects on every limited route, whichever policies it has. Their requests are not counted. */
 export class Blocks implements Feature {
   constructor(
     private readonly list: BlockList,
@@ -62,7 +62,7 @@ export class Blocks implements Feature {
   private readonly checkClient = (call: Call): RefusalResponse | undefined =>
     this.list.isEmpty || !call.isLimited ? undefined : this.decide(call, call.route);
 
-  /** The gate charges nothing for what may be a static file, but middleware may as well serve an API there. */
+  /** The gate charges nothing for what may be a static file, but middleware may also serve an API there. */
   private readonly checkPossibleFile = (call: Call): MaybePromise<RefusalResponse | undefined> => {
     const { freeKind, match } = call as HttpCall;
     if (freeKind !== 'file' || !isLimitedAtGate(match.route)) return undefined;
@@ -88,7 +88,7 @@ export class Blocks implements Feature {
       const subject = this.host.subjects.ofRequest(policy, call);
       return subject === undefined ? undefined : this.list.ofSubject(policy, subject);
     } catch {
-      // The key is in the requests of other routes.
+      // Only requests to other routes have the key.
       return undefined;
     }
   }

@@ -1,4 +1,5 @@
 import { appended } from '../../core/arrays.js';
+import { coded } from '../../core/codes.js';
 import type { Decision } from '../../limiter/decision.js';
 import type { HitObserver, Work } from '../../limiter/events.js';
 import { peek, type Limiter } from '../../limiter/limiter.js';
@@ -11,7 +12,7 @@ import type { Policy } from '../../policy/policy.js';
 import type { Route } from '../../routes/route.js';
 import { Markers } from './markers.js';
 
-/** What an event says of the work that has reached a threshold. It keeps no request alive. */
+/** What an event reports about the request that reached a threshold. It holds no reference to the request. */
 interface Cause {
   readonly route: string | undefined;
   readonly id: string | undefined;
@@ -24,14 +25,14 @@ const thresholdsOf = ({ budget, period }: PolicyHit): readonly number[] =>
   (period && budget.notifyAt) ?? NONE;
 
 /**
- * `notifyAt`. It goes by the share of a quota that is used, and not by the hit that crosses a threshold: a settlement,
- * a lower limit and usage from an outage cross them too. Markers in the store keep that to one event.
+ * `notifyAt`. It checks the share of a quota that is used, rather than look for the hit that crosses a threshold, because
+ * a settlement, a lower limit or usage from an outage can cross one too. Markers in the store ensure a single event.
  */
 export class Thresholds implements Feature, HitObserver {
   private readonly markers: Markers;
-  /** A call's hits that have reached a threshold, and may yet be refunded or settled for less. */
+  /** A request's hits that have reached a threshold, and may yet be refunded or settled for less. */
   private readonly provisional = new CallState<readonly PolicyHit[]>();
-  private readonly underWay = new Set<Promise<void>>();
+  private readonly inFlight = new Set<Promise<void>>();
 
   constructor(
     private readonly limiter: Limiter,
@@ -61,7 +62,7 @@ export class Thresholds implements Feature, HitObserver {
     else this.announce(hit, reached, decision, this.causeOf(hit, work));
   }
 
-  /** The store does not say what a settlement has led to, so this asks. */
+  /** A settlement does not return the new count, so this reads it. */
   raised(hit: PolicyHit, work: Work): void {
     if (thresholdsOf(hit).some((threshold) => this.markers.isOpen(hit, threshold)))
       this.track(this.recheck(hit, this.causeOf(hit, work)));
@@ -71,9 +72,9 @@ export class Thresholds implements Feature, HitObserver {
     this.markers.clear();
   }
 
-  /** A marker that the store takes after this process has stopped listening is an event lost. */
+  /** Waits for claims in flight. If the store accepted one after shutdown, its event would be lost. */
   async close(): Promise<void> {
-    while (this.underWay.size > 0) await Promise.all(this.underWay);
+    while (this.inFlight.size > 0) await Promise.all(this.inFlight);
     this.markers.close();
   }
 
@@ -92,7 +93,7 @@ export class Thresholds implements Feature, HitObserver {
     return thresholds.filter((threshold) => share >= threshold && this.markers.isOpen(hit, threshold));
   }
 
-  /** If the store cannot say, the subject's next request will. */
+  /** If the store fails, the subject's next request checks again. */
   private async recheck(hit: PolicyHit, cause: Cause): Promise<void> {
     const [found] = await peek(this.limiter, [hit]).catch(() => NONE);
     if (found === undefined) return;
@@ -114,15 +115,20 @@ export class Thresholds implements Feature, HitObserver {
     try {
       return { route, id: budget.by === 'bearer' ? undefined : work.idOf(budget) };
     } catch {
-      // The key function has failed, and the IP address stands in for its key.
+      // The key function has failed, so the request is counted by its IP address.
       return { route, id: undefined };
     }
   }
 
   private track(call: Promise<void>): void {
     const tracked = call
-      .catch((error) => this.limiter.notices.failure('A threshold of notifyAt could not be announced', error))
-      .finally(() => this.underWay.delete(tracked));
-    this.underWay.add(tracked);
+      .catch((error) =>
+        this.limiter.notices.failure(
+          coded('RL_UNEXPECTED_ERROR', 'A threshold-reached event for notifyAt could not be emitted'),
+          error,
+        ),
+      )
+      .finally(() => this.inFlight.delete(tracked));
+    this.inFlight.add(tracked);
   }
 }

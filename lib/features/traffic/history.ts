@@ -4,11 +4,11 @@ import type { ValueStore } from '../../limiter/values.js';
 import { Tally } from './tally.js';
 
 const SLOT_MS = minutes(5);
-/** The present slot, and the hour before it. */
+/** The current slot, and the hour before it. */
 const SLOTS = 13;
-/** So many tallies are written at a time, which leaves the store room for requests. */
+/** How many tallies are written at a time. The cap leaves the store capacity for requests. */
 const ROUND = 16;
-/** A tally that other processes get ahead of so many times waits for the next publication. */
+/** After this many write conflicts with other processes, a tally waits for the next publication. */
 const ATTEMPTS = 8;
 
 interface Unpublished {
@@ -32,7 +32,7 @@ export class History {
     private readonly clock: Clock,
   ) {}
 
-  get presentSlot(): number {
+  get currentSlot(): number {
     return Math.floor(wallMsOf(this.clock) / SLOT_MS);
   }
 
@@ -47,13 +47,13 @@ export class History {
 
   /** Adds all that was kept to the store. */
   async publish(): Promise<void> {
-    // One that is under way may have missed the latest.
+    // One that is in progress may have missed the latest.
     await this.publication;
     return (this.publication ??= this.publishAll().finally(() => (this.publication = undefined)));
   }
 
   async read(budgetId: string): Promise<Tally> {
-    const first = this.presentSlot - SLOTS + 1;
+    const first = this.currentSlot - SLOTS + 1;
     const names = Array.from({ length: SLOTS }, (_, offset) => nameOf(budgetId, first + offset));
     const texts = await this.store.readValues(names);
     return texts.reduce((sum, text) => sum.add(Tally.fromText(text)), new Tally());

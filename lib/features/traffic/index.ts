@@ -1,6 +1,6 @@
 import { inBackground } from '../../core/background.js';
 import { clearTimeout, setTimeout } from '../../core/timers.js';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import type { Decision } from '../../limiter/decision.js';
 import type { HitObserver, Work } from '../../limiter/events.js';
 import type { Limiter } from '../../limiter/limiter.js';
@@ -31,12 +31,12 @@ export class TrafficRecorder implements Feature, HitObserver {
   /** Undefined if nothing is recorded. */
   private readonly history: History | undefined;
   private readonly labels: Labels | undefined;
-  /** For the id of each budget that is recorded, that of its policy. Those of the limiter's bookkeeping are not. */
+  /** Maps the id of each recorded budget to that of its policy. The limiter's internal budgets are left out. */
   private readonly policyIds = new Map<string, string>();
-  /** By the id of each budget. They are all of one slot. */
+  /** By the id of each budget. They all belong to one time slot. */
   private readonly tallies = new Map<string, Tally>();
   private slot = 0;
-  /** The time that a test held when the tallies began. It can jump to any slot. */
+  /** The frozen time of a test's clock when the tallies began. That clock can jump to any slot. */
   private heldMs: number | undefined = undefined;
   private timer: NodeJS.Timeout | undefined;
   private isClosed = false;
@@ -67,14 +67,18 @@ export class TrafficRecorder implements Feature, HitObserver {
       this.labels.request(work, client);
   }
 
-  /** A policy's traffic includes that of the budgets which routes have in its place. */
+  /** A policy's traffic includes that of routes with their own limit under it. */
   async read(budget: Policy): Promise<Traffic> {
     if (this.history === undefined) {
-      throw new RateLimitConfigError(
-        this.settings.traffic
-          ? 'traffic() needs a store with readValues() and replaceValue(). Use memoryStore() or redisStore(), or add them to your own store.'
-          : 'traffic() has nothing to show, since the option traffic is false.',
-      );
+      throw this.settings.traffic
+        ? configError(
+            'RL_STORE_UNSUPPORTED',
+            'traffic() needs a store with readValues() and replaceValue(). Use memoryStore() or redisStore(), or add them to your own store.',
+          )
+        : configError(
+            'RL_TRAFFIC_DISABLED',
+            'traffic() has nothing to show, because the option traffic is false. Remove that option to record traffic.',
+          );
     }
     await this.publish();
     return (await this.history.read(budget.id)).toTraffic();
@@ -93,7 +97,7 @@ export class TrafficRecorder implements Feature, HitObserver {
 
   private startTally(budgetId: string): Tally | undefined {
     if (this.isClosed || !this.policyIds.has(budgetId)) return undefined;
-    if (this.tallies.size === 0) this.slot = this.history!.presentSlot;
+    if (this.tallies.size === 0) this.slot = this.history!.currentSlot;
     this.schedule();
     const tally = new Tally();
     this.tallies.set(budgetId, tally);

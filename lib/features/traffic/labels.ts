@@ -1,9 +1,10 @@
 import { appended } from '../../core/arrays.js';
+import { coded } from '../../core/codes.js';
 import { detach } from '../../core/detach.js';
 import type { AnyRequest } from '../../core/http.js';
 import type { Notices } from '../../core/log.js';
 import { atOnce } from '../../core/maybe-promise.js';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import { CallState } from '../../pipeline/call-state.js';
 import type { Call } from '../../pipeline/call.js';
 import type { Client } from './tally.js';
@@ -12,7 +13,7 @@ export type LabelFunction = (request: AnyRequest) => string | number | null | un
 
 const MAX_LENGTH = 100;
 
-/** Asks the app for the names of the busiest clients. That waits for authentication, also under a policy by IP address. */
+/** Asks the app for the names of the busiest clients. It does so after authentication, even for a policy by IP address. */
 export class Labels {
   private readonly unnamed = new CallState<readonly Client[]>();
 
@@ -32,15 +33,21 @@ export class Labels {
       const label = this.labelOf(call.request);
       for (const client of clients) client.label ??= label;
     } catch (error) {
-      this.notices.failure('The label option failed, so traffic() shows a client without one', error);
+      this.notices.failure(
+        coded(
+          'RL_CALLBACK_FAILED',
+          'The label function failed, so traffic() shows that client without a label',
+        ),
+        error,
+      );
     }
   };
 
   private labelOf(request: AnyRequest): string | undefined {
-    const label = atOnce(this.label(request), 'It', 'a text');
+    const label = atOnce(this.label(request), 'It', 'a string');
     if (label === undefined || label === null || label === '') return undefined;
     if (typeof label === 'object')
-      throw new RateLimitConfigError('It returned an object. It must return a text.');
+      throw configError('RL_CALLBACK_FAILED', 'It returned an object. It must return a string.');
     const cut = String(label).slice(0, MAX_LENGTH);
     // The cut must not leave half of a surrogate pair.
     return detach(cut.replace(/[\ud800-\udbff]$/, ''));

@@ -74,7 +74,7 @@ export class Tally {
   private requests = new Array<number>(BUCKETS).fill(0);
   private refused = new Array<number>(BUCKETS).fill(0);
   private clients = new Map<string, Client>();
-  /** So many clients have reached this peak that no other needs a look-up until it is higher. */
+  /** The lowest peak among the top clients. A client at or below it needs no look-up. */
   private floor = 0;
   private mostMissed = 0;
   private refusals = 0;
@@ -97,7 +97,7 @@ export class Tally {
     return tally;
   }
 
-  /** Counts a decision that has spent so many units. Returns its client if that is among the busiest. */
+  /** Counts a decision that has spent `spent` units. Returns its client if that is among the busiest. */
   count(decision: Decision, spent: number): Client | undefined {
     const size = sizeOf(decision.limit, decision.burst);
     const used = size - decision.remaining;

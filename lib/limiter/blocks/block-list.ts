@@ -3,7 +3,7 @@ import type { Clock } from '../../core/clock.js';
 import type { Policy } from '../../policy/policy.js';
 import type { StoredBlock } from '../store.js';
 
-/** Whom a block shuts out: a range as `readIpRange` spells it, or a subject of a policy. */
+/** The target of a block: a range in the form that `readIpRange` returns, or a subject of a policy. */
 export type Blocked = { readonly ip: string } | { readonly policy: Policy; readonly subject: string };
 
 export interface Block extends StoredBlock {
@@ -44,18 +44,18 @@ export class BlockList {
     return this.byName.keys();
   }
 
-  /** In force or not. */
+  /** It may have expired. */
   named(name: string): Block | undefined {
     return this.byName.get(name);
   }
 
-  /** Whether a block of that name is in force. */
+  /** Whether a block of that name exists and has not expired. */
   has(name: string): boolean {
     const block = this.byName.get(name);
     return block !== undefined && this.holds(block);
   }
 
-  /** A block that shuts out all of `target`. */
+  /** A block that covers all of `target`. */
   covering(target: Blocked): Block | undefined {
     if ('policy' in target) return this.ofSubject(target.policy, target.subject);
     const block = this.ofAddress(target.ip.split('/')[0]!);
@@ -83,7 +83,7 @@ export class BlockList {
     return found;
   }
 
-  /** Sets a block or removes it. One whose name means nothing to this app, as for a policy that is gone, is left out. */
+  /** Sets a block or removes it. A name that this app does not know, as for a removed policy, is ignored. */
   set(name: string, stored: StoredBlock | undefined): void {
     const target = this.byName.get(name)?.target ?? this.targetOf(name);
     if (target === undefined) return;

@@ -3,7 +3,7 @@ import type { Policy } from '../../policy/policy.js';
 import type { Decision } from '../decision.js';
 import type { StoredBlock } from '../store.js';
 
-/** The wait that is named where none would help. */
+/** The `Retry-After` of a block that never expires. */
 const WINDOW_MS = minutes(1);
 
 /** The refusal of a blocked subject, in the name of `policy`. */

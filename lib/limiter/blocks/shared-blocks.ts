@@ -1,17 +1,17 @@
 import { digest } from '../../core/digest.js';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import type { SharedSwitches } from '../shared-switches.js';
 import { BLOCKS_SWITCH, type GuardedStore, type StoredBlock } from '../store.js';
 import type { BlockList } from './block-list.js';
 
 export const MAX_BLOCKS = 20_000;
 
-/** Keeps this process's blocks in step with those in a shared store. It reads them only when the switches show a change. */
+/** Keeps this process's blocks in sync with those in a shared store. It reads them only when the switches show a change. */
 export class SharedBlocks {
   private version: string | undefined;
-  /** The blocks that this process has written since the last reading began, which may show them as they were. */
+  /** The blocks that this process has written since the last read began. That read may return their old values. */
   private readonly crossed = new Set<string>();
-  /** Writes take turns in 64 lanes, so that a list which is added all at once does not hold up the requests' calls. */
+  /** Writes take turns in 64 lanes, so that a bulk import does not delay requests. */
   private readonly lanes = new Map<string, Promise<unknown>>();
   /** The new blocks that are on their way to the store. */
   private adding = 0;
@@ -25,12 +25,13 @@ export class SharedBlocks {
     if (store?.readBlocks !== undefined) switches.follow((values) => this.read(values[BLOCKS_SWITCH]));
   }
 
-  /** Sets a block or removes it. This process has the change once the store has, and not if that fails. */
+  /** Sets a block or removes it. This process applies the change only after the store has accepted it. */
   async set(caller: string, name: string, block: StoredBlock | undefined): Promise<void> {
     const { store, list } = this;
     if (store !== undefined && !(store.readBlocks && store.writeBlock && store.readSwitches)) {
-      throw new RateLimitConfigError(
-        `${caller} needs a store with readBlocks(), writeBlock() and readSwitches(), and this one lacks them.`,
+      throw configError(
+        'RL_STORE_UNSUPPORTED',
+        `${caller} needs a store with readBlocks(), writeBlock() and readSwitches(), and this one lacks them. Add them to your store, or use memoryStore() or redisStore().`,
       );
     }
     const added = block !== undefined && list.named(name) === undefined ? 1 : 0;
@@ -54,8 +55,9 @@ export class SharedBlocks {
     const isFull = (): boolean => this.list.size + this.adding >= MAX_BLOCKS;
     if (isFull()) this.list.dropExpired();
     if (!isFull()) return;
-    throw new RateLimitConfigError(
-      `${caller}: there can be at most ${MAX_BLOCKS} blocks. Unblock some, or block a range in place of its addresses.`,
+    throw configError(
+      'RL_TOO_MANY_BLOCKS',
+      `${caller}: there can be at most ${MAX_BLOCKS} blocks. Unblock some, or block a CIDR range instead of single IP addresses.`,
     );
   }
 

@@ -1,22 +1,23 @@
 import type { Clock } from '../../core/clock.js';
-import { invalid, optional, RateLimitConfigError, readDuration } from '../../core/validation.js';
+import { configError, invalid, optional, readDuration } from '../../core/validation.js';
 import type { Annotated } from './entries.js';
 import type { ExpiryOptions } from './options.js';
 
 const MAX_NOTE_LENGTH = 500;
 
-/** The end and the note of a change, as a store keeps them. */
+/** The expiry and the note of a change, as a store keeps them. */
 export interface Annotations {
   readonly untilMs?: number | undefined;
   readonly note?: string | undefined;
 }
 
 function readNote(value: unknown, name: string): string | undefined {
-  if (typeof value !== 'string') throw invalid(name, 'a text', value);
+  if (typeof value !== 'string') throw invalid(name, 'a string', value);
   // Half of a surrogate pair has no UTF-8, and JSON in Redis's Lua rejects it.
   const note = Buffer.from(value.trim().slice(0, MAX_NOTE_LENGTH + 1)).toString();
   if (note.length <= MAX_NOTE_LENGTH) return note || undefined;
-  throw new RateLimitConfigError(
+  throw configError(
+    'RL_INVALID_OPTION',
     `${name} has ${value.length} characters, and may have at most ${MAX_NOTE_LENGTH}.`,
   );
 }

@@ -5,7 +5,7 @@ export interface Annotated {
   readonly note?: string;
 }
 
-/** `clearLimit` takes it. */
+/** Pass it to `clearLimit` to undo it. */
 export interface LimitEntry extends Annotated {
   readonly policy: string;
   /** Set for a route's own budget. */
@@ -14,29 +14,29 @@ export interface LimitEntry extends Annotated {
   readonly factor?: number;
 }
 
-/** `clearOverride` takes it. */
+/** Pass it to `clearOverride` to undo it. */
 export interface OverrideEntry extends LimitEntry {
   readonly subject: string;
 }
 
-/** It has either `ip`, or `policy` and `subject`. `unblock` takes it. */
+/** It has either `ip`, or `policy` and `subject`. Pass it to `unblock` to undo it. */
 export interface BlockEntry extends Annotated {
   readonly ip?: string;
   readonly policy?: string;
   readonly subject?: string;
 }
 
-/** `reset` takes it. */
+/** Pass it to `reset` to lift the ban. */
 export interface BanEntry {
   readonly policy: string;
   readonly route?: string;
   readonly subject: string;
-  /** Tells a ban by `blockMs` from those of the subject's other routes, URLs or plans. */
+  /** For a ban by `blockMs`: identifies the route, URL or plan that it applies to. */
   readonly bucket?: string;
   readonly expiresAt: Date;
 }
 
-/** All that differs from the configuration. The two switches are as they are in this process. */
+/** Everything that differs from the configuration. `enforcement` and `maintenance` are those of this process. */
 export interface RateLimitState {
   readonly enforcement: Annotated & { readonly mode: Enforcement; readonly everywhere: boolean };
   readonly maintenance: Annotated & {
@@ -47,23 +47,23 @@ export interface RateLimitState {
   readonly limits: LimitEntry[];
   readonly blocks: BlockEntry[];
   readonly overrides: OverrideEntry[];
-  /** At most 10,000: those that end last. */
+  /** At most 10,000: those that expire last. */
   readonly bans: BanEntry[];
 }
 
-/** A policy, or the budget of its own that a decorator has given a route, */
+/** A policy, or a route's own budget from a decorator. */
 export interface PolicyDescription {
   readonly name: string;
   /** Set for a route's own budget. One that several routes share names the first of them. */
   readonly route?: string;
   readonly by: 'ip' | 'bearer' | 'token' | 'key';
   readonly algorithm: 'sliding-window' | 'token-bucket' | 'quota' | 'concurrency';
-  /** Absent if it is a function of the request, as `burst` is. */
+  /** Absent if it is a function of the request. The same goes for `burst`. */
   readonly limit?: number;
   readonly burst?: number;
   /** For a sliding window and a token bucket. */
   readonly windowMs?: number;
-  /** The other windows that its limit function has returned so far, in any process that this one has heard from. */
+  /** The other windows that its limit function has returned so far. It includes those of other processes after `state()`. */
   readonly planWindowsMs?: number[];
   /** For a quota: `'hour'`, `'day'`, `'week'`, `'month'` or `'billing'`. */
   readonly period?: string;

@@ -1,5 +1,5 @@
 import { wallMsOf } from '../../core/clock.js';
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import { readBillingPeriod } from '../../meters/quota/billing.js';
 import type { Decision } from '../decision.js';
 import { peek, type Limiter } from '../limiter.js';
@@ -9,17 +9,18 @@ import type { PlanBuckets } from './plan-buckets.js';
 
 const CALLER = 'inspect()';
 
-/** A hit goes on to the period that follows, and would show an untouched quota. */
+/** A hit for an ended period rolls over to the next one, and would show an unused quota. */
 function checkPeriod({ clock }: Limiter, { budget }: PolicyHit, { period }: ConsumeOptions): void {
   const billed = budget.billing && readBillingPeriod(period, budget.calendar!, `${CALLER}: period`);
   if (billed === undefined || billed.endMs > wallMsOf(clock)) return;
-  throw new RateLimitConfigError(
-    `${CALLER}: that period of policy '${budget.name}' ended at ${new Date(billed.endMs).toISOString()}, and a ` +
-      "count ends with its period. Give the subject's present one as { period }.",
+  throw configError(
+    'RL_PERIOD_ENDED',
+    `${CALLER}: that period of policy '${budget.name}' ended at ${new Date(billed.endMs).toISOString()}, and its ` +
+      "count expired with it. Pass the subject's current period as { period }.",
   );
 }
 
-/** What `hit` would find. It rejects where that would not be the figure of the subject that `options` describe. */
+/** What `hit` would find. It rejects if `options` are not enough to find the subject's real count. */
 export async function inspect(
   limiter: Limiter,
   planBuckets: PlanBuckets,
@@ -33,7 +34,7 @@ export async function inspect(
   const isOverridden =
     decision !== undefined && decision.limit !== hit.limit && decision.factor === undefined;
   if (hit.limit === UNKNOWN_LIMIT && !isOverridden) throw needsRequest(CALLER, hit.budget, 'limit');
-  // A pause or a ban holds under every plan.
+  // A limit of 0 or a ban applies under every plan.
   if (decision !== undefined && decision.limit > 0 && !decision.banned)
     await planBuckets.checkTerms(CALLER, hit.budget, decision, who, options);
   return decision;

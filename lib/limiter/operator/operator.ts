@@ -1,8 +1,9 @@
 import { readIpRange } from '../../caller/ip-ranges.js';
+import type { Coded } from '../../core/codes.js';
 import {
+  configError,
   invalid,
   optional,
-  RateLimitConfigError,
   readDuration,
   readFlag,
   readOptions,
@@ -54,10 +55,10 @@ const AMOUNT = ['limit', 'factor', 'route', ...EXPIRY] as const;
 function readAmount(caller: string, { limit, factor }: AmountOptions): { limit: number; factor?: number } {
   if (factor === undefined) return { limit: readLimit(limit, `${caller}: limit`) };
   if (limit === undefined) return { limit: 0, factor: readFactor(factor, `${caller}: factor`) };
-  throw new RateLimitConfigError(`${caller} has both limit and factor. Keep one.`);
+  throw configError('RL_INVALID_OPTION', `${caller} has both limit and factor. Keep one.`);
 }
 
-/** What `RateLimiter` does for an operator. Each call checks all of its arguments before it changes anything. */
+/** The operator methods of `RateLimiter`. Each call checks all of its arguments before it changes anything. */
 export class Operator {
   constructor(private readonly parts: OperatorParts) {}
 
@@ -79,9 +80,10 @@ export class Operator {
     if (!blocks.list.has(name)) await sharedSwitches.refresh();
     const wider = blocks.list.has(name) ? undefined : blocks.list.covering(target);
     if (wider !== undefined) {
-      throw new RateLimitConfigError(
-        `${caller}: that client is shut out by the block ${JSON.stringify(blockEntryOf({ target: wider.target }))}. ` +
-          'Unblock that.',
+      throw configError(
+        'RL_WIDER_BLOCK',
+        `${caller}: that client has no block of its own, but is covered by the block ${JSON.stringify(blockEntryOf({ target: wider.target }))}. ` +
+          'Unblock that instead.',
       );
     }
     await blocks.set(caller, name, undefined);
@@ -193,7 +195,7 @@ export class Operator {
     return Array.from(this.budgets().values(), (it) => describeBudget(it, planBuckets.windowsOf(it.budget)));
   }
 
-  startupWarning(): string | undefined {
+  startupWarning(): Coded | undefined {
     const { switches } = this.parts.limiter;
     return startupWarningOf(switchStateOf(switches, this.budgets()), switches.configured);
   }
@@ -214,8 +216,9 @@ export class Operator {
 
   private requireListing(caller: string): void {
     if (this.parts.limiter.store.listOverridesAndBans !== undefined) return;
-    throw new RateLimitConfigError(
-      `${caller} needs a store with listOverridesAndBans(), and this one lacks it.`,
+    throw configError(
+      'RL_STORE_UNSUPPORTED',
+      `${caller} needs a store with listOverridesAndBans(), and this one lacks it. Add it to your store, or use memoryStore() or redisStore().`,
     );
   }
 
@@ -259,7 +262,7 @@ export class Operator {
     return Promise.resolve();
   }
 
-  /** If the store fails, this process has changed all the same, and the event says so. */
+  /** If the store fails, the change still applies to this process, and the event says so. */
   private setEverywhere(name: string, value: SwitchValue | undefined, change: Change): Promise<void> {
     const written = this.parts.sharedSwitches.set(name, value);
     written.then(

@@ -3,12 +3,12 @@ import type { SubjectId } from '../../policy/policy.js';
 import type { BucketOptions, BudgetOptions } from '../named-hits.js';
 
 export interface NoteOptions {
-  /** Why, or by whom, in at most 500 characters. `state()` and the event `changed` show it. */
+  /** The reason or the author, in at most 500 characters. `state()` and the `changed` event show it. */
   note?: string | undefined;
 }
 
 export interface ExpiryOptions extends NoteOptions {
-  /** Default: until it is undone. */
+  /** When the change expires. A refused client's `Retry-After` accounts for it. Default: never. */
   expiresInMs?: Whole | undefined;
 }
 
@@ -19,7 +19,7 @@ export interface OverrideOptions extends LimitOptions {
 }
 
 export interface FactorOptions extends LimitOptions {
-  /** Multiplies the limit and the burst that would otherwise apply. */
+  /** Multiplies the limit and the burst that would otherwise apply. Above 0, and at most one million. */
   factor: number | string;
 }
 
@@ -28,7 +28,7 @@ export interface ClearOptions extends BudgetOptions, NoteOptions {}
 export interface ResetOptions extends BucketOptions, NoteOptions {}
 
 export interface SwitchOptions extends ExpiryOptions {
-  /** Whether it is for every process on the store. Default: false. */
+  /** Whether it applies to every process that shares the store. Default: false. */
   everywhere?: boolean | undefined;
 }
 
@@ -37,7 +37,10 @@ export interface MaintenanceOptions extends SwitchOptions {
   retryAfterMs?: Whole | undefined;
 }
 
-/** An IP address or a CIDR range, or a policy's subject by its id or by the hash that logs show. */
+/**
+ * An IP address or a CIDR range, or a policy's subject by its id or by the hash that logs show. A custom key is blocked
+ * on every route where its function returns that key. `unblock` rejects an IP address that only a wider range blocks.
+ */
 export type BlockTarget =
   | { readonly ip: string }
   | { readonly policy: string; readonly id: SubjectId }

@@ -1,4 +1,4 @@
-import { RateLimitConfigError } from '../../core/validation.js';
+import { configError } from '../../core/validation.js';
 import { sizeOf } from '../../meters/hit.js';
 import type { Policy } from '../../policy/policy.js';
 import type { Decision } from '../decision.js';
@@ -7,13 +7,15 @@ import type { BucketOptions, ConsumeOptions, NamedHits, SubjectRef } from '../na
 import { MAX_WINDOWS, type PlanWindows } from '../plan-windows.js';
 import type { PolicyHit } from '../store.js';
 
-const ROOMY = 2 ** 40;
+const HUGE_LIMIT = 2 ** 40;
 
 /** A peek that shows whether a bucket has anything in it. A token bucket refills as slowly as it can. */
 const probeOf = (hit: PolicyHit): PolicyHit => ({
   ...hit,
   budget: { ...hit.budget, ban: undefined, onStoreFailure: 'allow' },
-  ...(hit.budget.burst === undefined ? { limit: ROOMY, burst: undefined } : { limit: 1, burst: ROOMY }),
+  ...(hit.budget.burst === undefined
+    ? { limit: HUGE_LIMIT, burst: undefined }
+    : { limit: 1, burst: HUGE_LIMIT }),
   ignoresOverride: true,
 });
 
@@ -31,20 +33,21 @@ export class PlanBuckets {
     return known.filter((windowMs) => windowMs !== policy.windowMs).sort((one, other) => one - other);
   }
 
-  /** A hit on each bucket that the subject may have, under any plan that the fleet has met. */
+  /** A hit on each bucket that the subject may have, under any plan that any process has seen. */
   async all(caller: string, name: string, who: SubjectRef, options: BucketOptions): Promise<PolicyHit[]> {
     const policy = this.hits.budgetOf(caller, name, options.route);
     const windows = typeof policy.limit === 'function' ? await this.windows.of(policy) : [];
     if (windows.length >= MAX_WINDOWS && options.windowMs === undefined) {
-      throw new RateLimitConfigError(
+      throw configError(
+        'RL_MISSING_ARGUMENT',
         `${caller}: the plans of policy '${name}' have too many windows to try them all. ` +
-          "Give the subject's as { windowMs }.",
+          "Pass the window of the subject's plan as { windowMs }.",
       );
     }
     return this.hits.bucketsOf(caller, name, who, options, windows);
   }
 
-  /** Rejects if the subject's count is in another bucket than `found` is about, because `options` leave out a plan's terms. */
+  /** Rejects if the subject's count is not in the bucket of `found`, because `options` lack its plan's window or burst. */
   async checkTerms(
     caller: string,
     budget: Policy,
@@ -59,7 +62,7 @@ export class PlanBuckets {
     const buckets = await this.all(caller, budget.name, who, options);
     const probed = buckets.length > 1 ? await peek(this.limiter, buckets.map(probeOf)) : [];
     const inUse = probed.filter(
-      ({ limit, burst, remaining }) => sizeOf(limit, burst) === ROOMY && remaining < ROOMY,
+      ({ limit, burst, remaining }) => sizeOf(limit, burst) === HUGE_LIMIT && remaining < HUGE_LIMIT,
     );
     const inWindow = inUse.filter(({ windowMs }) => windowMs === budget.windowMs);
     const inOtherWindow =
@@ -69,9 +72,10 @@ export class PlanBuckets {
       inOtherWindow ?? (lacksBurst ? inWindow.find(({ burst }) => burst !== undefined) : undefined);
     if (missed === undefined) return;
     const terms = `windowMs: ${missed.windowMs}${missed.burst !== undefined && !budget.burst ? ', burst' : ''}`;
-    throw new RateLimitConfigError(
-      `${caller}: this subject has counted under a plan of policy '${budget.name}' with terms of its own. ` +
-        `Give those of its plan, such as { limit, ${terms} }.`,
+    throw configError(
+      'RL_MISSING_ARGUMENT',
+      `${caller}: this subject is on a plan of policy '${budget.name}' that has its own window or burst. ` +
+        `Pass the plan's values, such as { limit, ${terms} }.`,
     );
   }
 }

@@ -1,3 +1,4 @@
+import { coded, type Coded } from '../../core/codes.js';
 import type { Enforcement } from '../switches.js';
 import type { SwitchState } from './state.js';
 import type { Annotated, LimitEntry } from './entries.js';
@@ -20,7 +21,7 @@ function describeLimit(entry: LimitEntry): string {
 }
 
 /** What an operator may have forgotten: the switches and limits in the store, and a configuration that does not enforce. */
-export function startupWarningOf(state: SwitchState, configured: Enforcement): string | undefined {
+export function startupWarningOf(state: SwitchState, configured: Enforcement): Coded | undefined {
   const { enforcement, maintenance, limits } = state;
   const isSwitched = enforcement.everywhere && enforcement.mode !== configured;
   const stored = [
@@ -29,10 +30,14 @@ export function startupWarningOf(state: SwitchState, configured: Enforcement): s
     ...limits.map(describeLimit),
   ];
   const sentences = [
-    configured !== 'on' && enforcement.mode === configured && `By the configuration, ${EFFECTS[configured]}.`,
+    configured !== 'on' &&
+      enforcement.mode === configured &&
+      `In the configuration, ${EFFECTS[configured]}. Set it to 'on' to enforce limits.`,
     stored.length > 0 &&
-      `The store has changes that beat the configuration: ${stored.join('; ')}. ` +
+      `The store has changes that override the configuration: ${stored.join('; ')}. ` +
         'Undo a switch by setting it again with { everywhere: true }, and a limit with clearLimit().',
   ];
-  return sentences.filter(Boolean).join(' ') || undefined;
+  const text = sentences.filter(Boolean).join(' ');
+  if (text === '') return undefined;
+  return stored.length > 0 ? coded('RL_STORED_CHANGES', text) : coded('RL_NOT_ENFORCED', text);
 }

@@ -55,7 +55,7 @@ export const inOrder = <T extends BlockEntry & { readonly route?: string }>(entr
       compare(one.subject ?? one.ip, other.subject ?? other.ip),
   );
 
-/** Leaves out what no budget of this app goes by, such as the overrides of a policy that has been removed. */
+/** Leaves out what belongs to no budget of this app, such as the overrides of a policy that has been removed. */
 export function subjectStateOf(
   listed: OverridesAndBans,
   budgets: Budgets,
