@@ -17,10 +17,17 @@ const SET_UPS = ADAPTERS.flatMap((adapter) => ['memory', 'Redis'].map((store) =>
 
 const redis = useRedis();
 
+/** The last test needs the default scenarios again, and they take seconds to generate. */
+const defaults = new Map();
+
 /** Each seed gives another scenario on each set-up. */
 function* scenariosOf(setUp, firstSeed, runs) {
-  for (let seed = firstSeed; seed < firstSeed + runs; seed++)
-    yield [seed, scenarioOf(setUp, seed, SET_UPS.indexOf(setUp))];
+  const variant = SET_UPS.indexOf(setUp);
+  for (let seed = firstSeed; seed < firstSeed + runs; seed++) {
+    const scenario = defaults.get(`${variant} ${seed}`) ?? scenarioOf(setUp, seed, variant);
+    if (seed <= DEFAULT_RUNS) defaults.set(`${variant} ${seed}`, scenario);
+    yield [seed, scenario];
+  }
 }
 
 /** The story of the smallest scenario found that differs from the model too. */

@@ -50,8 +50,15 @@ function take(steps, model) {
   return model;
 }
 
+const plans = new WeakMap();
+
 /** The steps to run, found on a model alone. One that leads to an unspecified behaviour is left out. */
-export function planOf({ config, steps }) {
+export function planOf(scenario) {
+  if (!plans.has(scenario)) plans.set(scenario, newPlan(scenario));
+  return plans.get(scenario);
+}
+
+function newPlan({ config, steps }) {
   const plan = [];
   let model = new Model(config);
   for (const drawn of steps) {
