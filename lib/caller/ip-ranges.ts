@@ -1,11 +1,8 @@
 import { isIP } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import { memoize } from '../core/memoize.js';
 import { invalid } from '../core/validation.js';
 import { addressSubject } from './address.js';
-
-const DOT = 46;
-const ZERO = 48;
+import { parseIpv4, parseIpv6 } from './ip-groups.js';
 
 /**
  * An IP address or a CIDR range in canonical form, with the host bits cleared. One IPv6 address stands for its
@@ -26,132 +23,118 @@ export function readIpRange(value: unknown, name: string, ipv6Prefix: number): s
   return bits === 32 && length === 32 ? network : `${network}/${length}`;
 }
 
-/** The bits of a plain IPv4 address. ipaddr.js takes a tenth of a request's time for that. */
-function ipv4BitsOf(text: string): number {
-  let bits = 0;
-  let byte = 0;
-  for (let at = 0; at < text.length; at++) {
-    const code = text.charCodeAt(at);
-    if (code === DOT) {
-      bits = (bits | byte) << 8;
-      byte = 0;
-    } else byte = 10 * byte + code - ZERO;
-  }
-  return bits | byte;
+const GROUP_BITS = 16;
+
+/** The first `length` bits of an IP address, with one character for each group. */
+function prefixOf(groups: Uint16Array, length: number): string {
+  let prefix = '';
+  for (let at = 0, left = length; left > 0; at++, left -= GROUP_BITS)
+    prefix += String.fromCharCode(groups[at]! & (-1 << Math.max(0, GROUP_BITS - left)));
+  return prefix;
 }
 
-/** As binary digits. V8 hashes a BigInt by its lowest 64 bits, which most networks have in common. */
-const ipv6BitsIn = (text: string): string =>
-  ipaddr.IPv6.parse(text)
-    .parts.map((part) => part.toString(2).padStart(16, '0'))
-    .join('');
-
-/** The bit that stands for a prefix length in a set of lengths. 32 shares its bit with 0, which costs one look-up. */
+/** The bit that stands for a prefix length in a set of them. Lengths 32 apart share a bit, which costs only a look-up. */
 const bitOf = (length: number): number => 1 << length;
 
 /**
- * For each /16 network, the prefix lengths of the IPv4 ranges that may overlap it. A list from a public feed has about
- * 17 lengths, and looking up each of them took 4% of a request's time. With this, most clients need none.
+ * The ranges of IPv4 or of IPv6. A public blocklist has about 17 prefix lengths, and a look-up for each took 4% of a
+ * request's time. So an index says which lengths occur in each network, and most clients need no look-up.
  */
-class LengthIndex {
-  private readonly lengths = new Int32Array(2 ** 16);
-
-  add(prefix: number, length: number): void {
-    const first = prefix >>> 16;
-    const end = first + 2 ** Math.max(0, 16 - length);
-    for (let network = first; network < end; network++) this.lengths[network]! |= bitOf(length);
-  }
-
-  at(bits: number): number {
-    return this.lengths[bits >>> 16]!;
-  }
-}
-
-/** The ranges of one length, by their leading bits. */
-interface Level<Bits, T> {
-  readonly length: number;
-  readonly ranges: Map<Bits, T>;
-}
-
-/** Values by IP range. A look-up costs at most one step for each prefix length that is in use. */
-export class IpRanges<T> {
-  private ipv4: Level<number, T>[] = [];
-  private ipv6: Level<string, T>[] = [];
-  /** Undefined until there is an IPv4 range. */
-  private index: LengthIndex | undefined;
-  /** The IPv4 ranges that were removed since the index was built, and are still in it. */
+class Family<T> {
+  /** By prefix length, and then by `prefixOf`. */
+  private readonly ranges = new Map<number, Map<string, T>>();
+  /** Undefined while there are no ranges. */
+  private index: Int32Array | undefined;
+  private size = 0;
+  /** The ranges that were removed since the index was built, and are still in it. */
   private removed = 0;
-  /** A request is looked up at the gate and again at the first guard, mostly with no other request in between. */
-  private lastIpv6Miss: string | undefined;
-  private readonly ipv6BitsOf = memoize((text) => {
-    const address = addressSubject(text, 128);
-    return address?.includes(':') ? ipv6BitsIn(address) : undefined;
-  });
 
-  /** `prefer` chooses between the values of two ranges that overlap. */
-  constructor(private readonly prefer: (one: T, other: T) => T) {}
+  /** The index has an entry for each network of `networkBits`. For 32, several networks share one. */
+  constructor(
+    private readonly networkBits: 16 | 32,
+    private readonly prefer: (one: T, other: T) => T,
+  ) {}
 
-  /** Sets the value of a range in the form that `readIpRange` returns, or removes it. */
-  set(range: string, value: T | undefined): void {
-    const [network, digits = '32'] = range.split('/') as [string, string?];
-    const length = Number(digits);
-    if (network.includes(':')) {
-      this.ipv6 = withRange(this.ipv6, length, ipv6BitsIn(network).slice(0, length), value);
-      this.lastIpv6Miss = undefined;
+  get isEmpty(): boolean {
+    return this.index === undefined;
+  }
+
+  set(groups: Uint16Array, length: number, value: T | undefined): void {
+    const prefix = prefixOf(groups, length);
+    const ofLength = this.ranges.get(length) ?? new Map<string, T>();
+    if (ofLength.delete(prefix)) this.size--;
+    if (value === undefined) {
+      if (++this.removed > this.size) this.rebuildIndex();
       return;
     }
-    const prefix = ipv4BitsOf(network);
-    this.ipv4 = withRange(this.ipv4, length, prefix, value);
-    if (value !== undefined) (this.index ??= new LengthIndex()).add(prefix, length);
-    else if (++this.removed > this.ipv4.reduce((sum, { ranges }) => sum + ranges.size, 0))
-      this.rebuildIndex();
+    this.ranges.set(length, ofLength.set(prefix, value));
+    this.size++;
+    this.addToIndex(prefix, length);
   }
 
-  /** `subject` is how a client's IP address is counted. For IPv6, `full` has the bits that this leaves out. */
-  find(subject: string, full = subject): T | undefined {
-    if (subject.includes(':')) return this.ipv6.length === 0 ? undefined : this.findIpv6(subject, full);
-    if (this.index === undefined) return undefined;
-    const bits = ipv4BitsOf(subject);
-    const lengths = this.index.at(bits);
-    // The subject of a client without an IP address has no dot.
-    if (lengths === 0 || !subject.includes('.')) return undefined;
+  find(groups: Uint16Array): T | undefined {
+    const lengths = this.index![this.entryOf(groups[0]!, groups[1]!)]!;
+    if (lengths === 0) return undefined;
     let found: T | undefined;
-    for (const { length, ranges } of this.ipv4) {
-      if (lengths & bitOf(length))
-        found = this.better(found, ranges.get(length && bits & (-1 << (32 - length))));
+    for (const [length, ofLength] of this.ranges) {
+      const value = lengths & bitOf(length) ? ofLength.get(prefixOf(groups, length)) : undefined;
+      if (value !== undefined) found = found === undefined ? value : this.prefer(found, value);
     }
     return found;
   }
 
-  private findIpv6(subject: string, full: string): T | undefined {
-    const bits = this.ipv6BitsOf(full) ?? ipv6BitsIn(subject);
-    if (bits === this.lastIpv6Miss) return undefined;
-    let found: T | undefined;
-    for (const { length, ranges } of this.ipv6) found = this.better(found, ranges.get(bits.slice(0, length)));
-    if (found === undefined) this.lastIpv6Miss = bits;
-    return found;
+  private entryOf(first: number, second: number): number {
+    return this.networkBits === 16 ? first : first ^ second;
   }
 
-  private better(one: T | undefined, other: T | undefined): T | undefined {
-    return one === undefined || other === undefined ? (one ?? other) : this.prefer(one, other);
+  private addToIndex(prefix: string, length: number): void {
+    const index = (this.index ??= new Int32Array(2 ** GROUP_BITS));
+    const entry = this.entryOf(prefix.charCodeAt(0) || 0, prefix.charCodeAt(1) || 0);
+    // A wide range covers the entries that differ from that one in their lowest bits.
+    const count = 2 ** Math.min(GROUP_BITS, Math.max(0, this.networkBits - length));
+    for (let low = 0; low < count; low++) index[entry ^ low]! |= bitOf(length);
   }
 
   private rebuildIndex(): void {
     this.index = undefined;
     this.removed = 0;
-    for (const { length, ranges } of this.ipv4)
-      for (const prefix of ranges.keys()) (this.index ??= new LengthIndex()).add(prefix, length);
+    for (const [length, ofLength] of this.ranges)
+      for (const prefix of ofLength.keys()) this.addToIndex(prefix, length);
   }
 }
 
-function withRange<Bits, T>(
-  levels: Level<Bits, T>[],
-  length: number,
-  prefix: Bits,
-  value: T | undefined,
-): Level<Bits, T>[] {
-  const level = levels.find((it) => it.length === length) ?? { length, ranges: new Map<Bits, T>() };
-  if (value === undefined) level.ranges.delete(prefix);
-  else level.ranges.set(prefix, value);
-  return [...new Set([...levels, level])].filter(({ ranges }) => ranges.size > 0);
+/** Values by IP range. */
+export class IpRanges<T> {
+  private readonly ipv4: Family<T>;
+  private readonly ipv6: Family<T>;
+  /** The IP address that is being set or looked up. */
+  private readonly groups = new Uint16Array(8);
+
+  /** `prefer` chooses between the values of two ranges that overlap. */
+  constructor(prefer: (one: T, other: T) => T) {
+    this.ipv4 = new Family(16, prefer);
+    this.ipv6 = new Family(32, prefer);
+  }
+
+  /** Sets the value of a range in the form that `readIpRange` returns, or removes it. */
+  set(range: string, value: T | undefined): void {
+    const [network, length = '32'] = range.split('/') as [string, string?];
+    const { groups } = this;
+    if (parseIpv6(network, groups)) this.ipv6.set(groups, Number(length), value);
+    else if (parseIpv4(network, groups)) this.ipv4.set(groups, Number(length), value);
+  }
+
+  /** `subject` is how a client's IP address is counted. For IPv6, `full` has the bits that this leaves out. */
+  find(subject: string, full = subject): T | undefined {
+    const { ipv4, ipv6, groups } = this;
+    if (!subject.includes(':'))
+      return !ipv4.isEmpty && parseIpv4(subject, groups) ? ipv4.find(groups) : undefined;
+    if (ipv6.isEmpty) return undefined;
+    // A proxy may add brackets, a port or a zone.
+    const isParsed =
+      parseIpv6(full, groups) ||
+      parseIpv6(addressSubject(full, 128) ?? '', groups) ||
+      parseIpv6(subject, groups);
+    return isParsed ? ipv6.find(groups) : undefined;
+  }
 }

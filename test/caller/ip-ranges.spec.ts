@@ -1,7 +1,9 @@
-import { BlockList } from 'node:net';
+import { BlockList, isIPv6 } from 'node:net';
 import { expect, test } from '@jest/globals';
 import fc from 'fast-check';
+import ipaddr from 'ipaddr.js';
 import { addressSubject } from '../../lib/caller/address.js';
+import { parseIpv6 } from '../../lib/caller/ip-groups.js';
 import { IpRanges, readIpRange } from '../../lib/caller/ip-ranges.js';
 
 const read = (text) => readIpRange(text, 'ip', 56);
@@ -40,6 +42,34 @@ const FAMILIES = {
     128,
   ],
 };
+
+test('parses as IPv6 just what Node accepts, to the same groups as ipaddr.js', () => {
+  const group = fc.oneof(
+    { weight: 12, arbitrary: part('0', '1', 'a9', 'FfF', '0db8', 'ffff') },
+    part('', '', '12345', 'g', '@', '`', ' '),
+  );
+  const side = fc.array(group, { maxLength: 5 }).map((it) => it.join(':'));
+  const texts = fc
+    .sample(fc.tuple(side, part(':', '::'), side), { seed: 1, numRuns: 5000 })
+    .map((it) => it.join(''));
+  const groups = new Uint16Array(8);
+  const parsed = texts.map((text) => [text, parseIpv6(text, groups) && [...groups]]);
+
+  expect(parsed).toEqual(texts.map((text) => [text, isIPv6(text) && ipaddr.parse(text).parts]));
+  expect(texts.filter(isIPv6).length).toBeGreaterThan(500);
+});
+
+test.each(['2001:DB8::7', '[2001:db8::7]:443', ' 2001:db8::7 ', '2001:db8::7%eth0', '2001:db8::0.0.0.7'])(
+  'finds one IPv6 address that is reported as %j, and not its neighbour',
+  (reported) => {
+    const ranges = new IpRanges(Math.max);
+    ranges.set(read('2001:db8::7/128'), 1);
+    expect([reported, reported.replace('7', '8')].map((it) => ranges.find('2001:db8::', it))).toEqual([
+      1,
+      undefined,
+    ]);
+  },
+);
 
 test.each(Object.entries(FAMILIES))(
   "finds the best %s range that Node's BlockList does",
