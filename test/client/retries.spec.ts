@@ -90,11 +90,16 @@ describe('a request that is not idempotent', () => {
   });
 
   it.each([
-    ['a lost connection', hangUp, 'TypeError'],
-    ['a timeout', hang, 'TimeoutError'],
-  ])('is not repeated after %s', async (_, reply, name) => {
+    ['a lost connection', hangUp, { name: 'TypeError' }],
+    ['a timeout', hang, { name: 'TimeoutError', code: 'RL_FETCH_TIMEOUT' }],
+    [
+      'a redirect to no HTTP URL',
+      [307, { location: 'data:,f' }],
+      { name: 'TypeError', code: 'RL_INVALID_REDIRECT' },
+    ],
+  ])('is not repeated after %s', async (_, reply, error) => {
     const { url, seen } = await serve(reply, OK);
-    expect((await rejection(client({ timeoutMs: 500 })(url, { method: 'POST' }))).name).toBe(name);
+    expect(await rejection(client({ timeoutMs: 500 })(url, { method: 'POST' }))).toMatchObject(error);
     expect(seen).toHaveLength(1);
   });
 
