@@ -107,7 +107,11 @@ async function measure({ name, idOf = String, concurrency = JOB.concurrency, ...
 /** Six jobs run side by side, each against a server of its own: they spend their time waiting. */
 export async function compareJobs() {
   const results = [];
-  const onServer = (server) => Object.keys(CLIENTS).map((client) => measure(server, client));
+  // The second three start half a window later, so that their bursts do not slow those of the first.
+  const onServer = (server, at) =>
+    Object.keys(CLIENTS).map((client) =>
+      setTimeout((at * JOB.windowMs) / 2).then(() => measure(server, client)),
+    );
   for (let first = 0; first < SERVERS.length; first += 2)
     results.push(...(await Promise.all(SERVERS.slice(first, first + 2).flatMap(onServer))));
   return results;

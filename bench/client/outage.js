@@ -71,6 +71,7 @@ async function measure({ name, clientJitter, serverJitter }) {
   await recovery;
   await server.close();
   assert.deepEqual(received.toSorted(), ids.toSorted(), 'Each event must be handled exactly once');
+  assert.ok(arrivals.length > ids.length, 'The refused requests must be counted too');
 
   const perSecond = Array(Math.ceil(elapsedMs / 1000)).fill(0);
   for (const at of arrivals) perSecond[Math.floor((at - start) / 1000)] += 1;

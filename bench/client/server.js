@@ -1,6 +1,9 @@
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { All, Controller, Module, Req } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { RateLimiter, RateLimitModule } from 'nestjs-scoped-rate-limit';
+
+const ARRIVALS = 'http.server.request.start';
 
 /**
  * Starts a limited Nest app on loopback, with one route that `handle(request)` answers.
@@ -21,10 +24,14 @@ export async function startServer(options, handle, observe) {
   Module({ imports: [limits], controllers: [Api] })(App);
 
   const app = await NestFactory.create(App, { logger: ['error'], forceCloseConnections: true });
-  app.use((request, response, next) => {
-    observe(request, response);
-    next();
-  });
+  // Middleware would miss the requests that the gate refuses.
+  const onArrival = ({ server, request, response }) =>
+    server === app.getHttpServer() && observe(request, response);
+  subscribe(ARRIVALS, onArrival);
   await app.listen(0, '127.0.0.1');
-  return { url: `${await app.getUrl()}/items`, limiter: app.get(RateLimiter), close: () => app.close() };
+  return {
+    url: `${await app.getUrl()}/items`,
+    limiter: app.get(RateLimiter),
+    close: () => (unsubscribe(ARRIVALS, onArrival), app.close()),
+  };
 }

@@ -7,8 +7,10 @@ import { SETUP_NAMES, setupOf } from './catalog.js';
 import { startServer } from './server.js';
 import { allocationsOf, callsOf, listFunctions, warmUp, workColumns } from './work.js';
 
-const ROUNDS = Number(process.env.ROUNDS ?? 7);
+const ROUNDS = Number(process.env.ROUNDS ?? 5);
 const TURN_MS = 250;
+/** The default's process has served earlier rows, so a new one needs longer to fill its caches as far. */
+const TIMED_WARM_UPS = 2.5;
 /** The default set-up gets fresh processes after this many rows, so that no one process colours the whole table. */
 const ROWS_PER_REFERENCE = 6;
 const PUBLISHED = [
@@ -35,18 +37,18 @@ function choose(only) {
   };
 }
 
-async function startWarm(setup, adapter, hasLimiter) {
+async function startWarm(setup, { adapter, warmUps }, hasLimiter) {
   const server = await startServer(setup, { adapter, hasLimiter });
-  await warmUp(server);
+  await warmUp(server, warmUps);
   return server;
 }
 
 /** The set-up's app as `limited`, and as `unlimited` with no limiter. That is the default's, if they are the same. */
-async function startPair(setup, adapter, defaultUnlimited) {
+async function startPair(setup, settings, defaultUnlimited) {
   const shared = setup.changesBaseline ? undefined : defaultUnlimited;
   const [limited, unlimited] = await Promise.all([
-    startWarm(setup, adapter, true),
-    shared ?? startWarm(setup, adapter, false),
+    startWarm(setup, settings, true),
+    shared ?? startWarm(setup, settings, false),
   ]);
   return { limited, unlimited, stop: () => Promise.all([limited.stop(), shared ?? unlimited.stop()]) };
 }
@@ -98,10 +100,11 @@ export async function setups(_redis, { only }) {
   const { adapters, setups } = choose(only);
   const rows = [];
   for (const adapter of adapters) {
+    const settings = { adapter, warmUps: TIMED_WARM_UPS };
     for (let first = 0; first < setups.length; first += ROWS_PER_REFERENCE) {
-      const reference = await startPair(setupOf('default'), adapter);
+      const reference = await startPair(setupOf('default'), settings);
       for (const setup of setups.slice(first, first + ROWS_PER_REFERENCE)) {
-        const pair = await startPair(setup, adapter, reference.unlimited);
+        const pair = await startPair(setup, settings, reference.unlimited);
         const speed = await undisturbed(measureSpeed)(pair, reference);
         await pair.stop();
         rows.push(rowOf(adapters.length > 1 && adapter, setup, speed));
@@ -118,7 +121,7 @@ export async function calls(_redis, { only, verbose }) {
   const rows = [];
   for (const adapter of adapters) {
     for (const setup of setups) {
-      const pair = await startPair(setup, adapter);
+      const pair = await startPair(setup, { adapter });
       const work = await measureWork(pair, { verbose });
       await pair.stop();
       rows.push(rowOf(adapters.length > 1 && adapter, setup, work));

@@ -14,8 +14,8 @@ const MIN_BYTES = 16;
 
 const sum = (totals) => totals.reduce((total, { amount }) => total + amount, 0);
 
-export const warmUp = (server) =>
-  server.load(() => server.worker.call('awaitRequests', scaled(server, WARM_UP_REQUESTS)));
+export const warmUp = (server, times = 1) =>
+  server.load(() => server.worker.call('awaitRequests', Math.ceil(scaled(server, times * WARM_UP_REQUESTS))));
 
 /** The instrument's reading of each window, per request. */
 async function perRequest(server, instrument, windows = 1) {
