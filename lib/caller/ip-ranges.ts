@@ -109,6 +109,8 @@ export class IpRanges<T> {
   private readonly ipv6: Family<T>;
   /** The IP address that is being set or looked up. */
   private readonly groups = new Uint16Array(8);
+  /** A request is looked up at the gate and again at the first guard, mostly with no other request in between. */
+  private lastIpv6Miss: string | undefined;
 
   /** `prefer` chooses between the values of two ranges that overlap. */
   constructor(prefer: (one: T, other: T) => T) {
@@ -120,6 +122,7 @@ export class IpRanges<T> {
   set(range: string, value: T | undefined): void {
     const [network, length = '32'] = range.split('/') as [string, string?];
     const { groups } = this;
+    this.lastIpv6Miss = undefined;
     if (parseIpv6(network, groups)) this.ipv6.set(groups, Number(length), value);
     else if (parseIpv4(network, groups)) this.ipv4.set(groups, Number(length), value);
   }
@@ -129,12 +132,12 @@ export class IpRanges<T> {
     const { ipv4, ipv6, groups } = this;
     if (!subject.includes(':'))
       return !ipv4.isEmpty && parseIpv4(subject, groups) ? ipv4.find(groups) : undefined;
-    if (ipv6.isEmpty) return undefined;
-    // A proxy may add brackets, a port or a zone.
-    const isParsed =
-      parseIpv6(full, groups) ||
-      parseIpv6(addressSubject(full, 128) ?? '', groups) ||
-      parseIpv6(subject, groups);
-    return isParsed ? ipv6.find(groups) : undefined;
+    if (ipv6.isEmpty || full === this.lastIpv6Miss) return undefined;
+    // A proxy may add brackets, a port or a zone, or report something that is no IP address.
+    if (!parseIpv6(full, groups) && !parseIpv6(addressSubject(full, 128) ?? '', groups))
+      return parseIpv6(subject, groups) ? ipv6.find(groups) : undefined;
+    const found = ipv6.find(groups);
+    if (found === undefined) this.lastIpv6Miss = full;
+    return found;
   }
 }

@@ -71,6 +71,18 @@ test.each(['2001:DB8::7', '[2001:db8::7]:443', ' 2001:db8::7 ', '2001:db8::7%eth
   },
 );
 
+test('a miss holds neither after a change, nor for another client that reports the same nonsense', () => {
+  const ranges = new IpRanges(Math.max);
+  ranges.set('2001:db8:1::/48', 1);
+  expect(ranges.find('2001:db8:2::', '2001:db8:2::7')).toBeUndefined();
+  ranges.set('2001:db8:2::/48', 2);
+  expect(ranges.find('2001:db8:2::', '2001:db8:2::7')).toBe(2);
+  expect(['2001:db8:3::', '2001:db8:1::'].map((peer) => ranges.find(peer, 'unknown'))).toEqual([
+    undefined,
+    1,
+  ]);
+});
+
 test.each(Object.entries(FAMILIES))(
   "finds the best %s range that Node's BlockList does",
   (family, [ip, bits]) => {
