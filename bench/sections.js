@@ -5,7 +5,7 @@
 export const SECTIONS = {
   admitted: { file: 'http/index.js', seconds: 370 },
   flood: { file: 'http/index.js', seconds: 115 },
-  overhead: { file: 'overhead/index.js', seconds: 190 },
+  overhead: { file: 'overhead/index.js', seconds: 200 },
   consume: { file: 'decisions/speed.js', seconds: 80 },
   bytes: { file: 'decisions/footprint.js', seconds: 120 },
   edge: { file: 'decisions/footprint.js', seconds: 25 },
