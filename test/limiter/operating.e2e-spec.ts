@@ -146,6 +146,28 @@ describe.each(useStores())('with the %s store', (_name, store) => {
     expect(refusals).toBeGreaterThan(numRuns / 3);
   });
 
+  test('300 signed-in requests in flight under a limit for anonymous ones cause a wait of a second', async () => {
+    const running = [];
+    @Controller()
+    class Slow {
+      @Get('slow') @authenticated() slow() {
+        return new Promise((resolve) => running.push(resolve));
+      }
+    }
+    const policies = {
+      ip: { by: 'ip', limit: 300, countIf: (_status, { request }) => !request.user },
+      token: false,
+    };
+    const { get, limiter } = await start({ store: store(), policies }, { controllers: [Slow] });
+    const responses = Array.from({ length: 300 }, () => get('/slow', ann));
+    await until(() => running.length === 300, 30_000);
+    const { status, headers } = await get('/slow', ann);
+    for (const resolve of running) resolve();
+    await Promise.all(responses);
+    expect([status, headers['retry-after']]).toEqual([429, '1']);
+    await until(async () => (await limiter.inspect('ip', '127.0.0.1')).remaining === 300);
+  }, 60_000);
+
   test('a budget with countIf that requests in flight have filled is a wait of a second, and a spent one is not', async () => {
     const running = [];
     @Controller()
@@ -254,7 +276,7 @@ test("the production guide's configuration enforces", async () => {
 
 test('a dry run says so at startup, and logs whom it would have refused', async () => {
   const { get, logs, summaries } = await start({ enforcement: 'shadow', ...ipLimit(1) });
-  expect(logs).toEqual([expect.stringMatching(/^warn: .*'shadow', a dry run/)]);
+  expect(logs).toEqual([expect.stringMatching(/^warn: RL_NOT_ENFORCED: .*'shadow', a dry run/)]);
   expect(await statuses(2, () => get('/a', ann))).toEqual([200, 200]);
   expect(summaries).toEqual(["Would have refused 1 request by policy 'ip': 1 x 127.0.0.1 (1 per minute)."]);
 });

@@ -52,7 +52,12 @@ function standingCells(policy, { value, error }, changes) {
 }
 
 /** Only the top clients have these figures. */
-const lastHour = (top) => top && `Peak use ${count(top.peak)}, ${count(top.refused)} refused`;
+const lastHour = (top) =>
+  top && [`Peak use ${count(top.peak)}`, h('small', {}, `${count(top.refused)} refused`)];
+
+/** A reset would need the route, the URL or the client's own period. */
+const canReset = ({ per, period }, { value }) =>
+  per === 'subject' && period !== 'billing' && value?.dependsOn !== 'period';
 
 /** `query` is what was looked up, and `result` the server's answer. */
 function clientView({ query, result, error }, { labels, topOf, lookUp, closeClient }) {
@@ -68,7 +73,7 @@ function clientView({ query, result, error }, { labels, topOf, lookUp, closeClie
       'div.row',
       {},
       button('Raise', budgetName(policy), () => actions.raise(policy, subject, name)),
-      policy.per === 'subject' &&
+      canReset(policy, standing) &&
         button('Reset', budgetName(policy), () => actions.reset(policy, subject, name)),
       result.kind !== 'ip' &&
         !policy.route &&

@@ -27,7 +27,8 @@ function windowName(ms) {
 const budgetName = ({ name, policy = name, route }) => (route ? `${policy} on ${route}` : policy);
 
 function describePolicy({ by, algorithm, limit, burst, windowMs, period, unit = 'requests', per }) {
-  const when = algorithm === 'concurrency' ? 'at once' : `per ${period ?? windowName(windowMs)}`;
+  const periodName = period === 'billing' ? 'billing period' : period;
+  const when = algorithm === 'concurrency' ? 'at once' : `per ${periodName ?? windowName(windowMs)}`;
   const amount = limit === undefined ? 'A limit by plan' : `${count(limit)} ${unit} ${when}`;
   const apart = { route: ' and route', url: ' and URL' }[per] ?? '';
   return `${amount}${burst ? `, in bursts of ${count(burst)},` : ''} for each ${COUNTED_BY[by]}${apart}`;

@@ -142,7 +142,7 @@ it('shows how much a client on a plan has used, and raises and resets it', async
   const { api, page } = await openBusy({ options: { policies: { token } } });
   const client = await lookUp(page, 'ann');
   expect(await client.textContent()).toMatch(
-    /3 used in the last hour.*limit is not known here.*Depends on the plan.*Peak use 3, 1 refused/,
+    /3 used in the last hour.*limit is not known here.*Depends on the plan.*Peak use 3\s*1 refused/,
   );
 
   await buttonIn(client, 'Raise token').click();
@@ -160,8 +160,9 @@ it('says why it has no figure for a billing period or a route, and shows a block
   const { api, page } = await openBusy({ options: { policies } });
   const client = await lookUp(page, 'ann');
   expect(await client.textContent()).toMatch(
-    /Each route has a separate count.*Depends on the route.*quota period from each request.*Depends on the period/,
+    /Each route has a separate count.*Depends on the route.*per billing period.*quota period from each request.*Depends on the period/,
   );
+  expect(await client.getByRole('button', { name: 'Reset' }).count()).toBe(0);
 
   await api.limiter.block({ policy: 'billed', id: 'ann' });
   await buttonIn(page, 'Refresh').click();
