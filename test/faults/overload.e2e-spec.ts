@@ -59,7 +59,7 @@ describe.each(ADAPTERS)("with capacity: 'auto' on %s", (adapter) => {
       { type: 'overload-ended', durationMs: expect.any(Number), shed: api.eventsOf('shed').length },
     ]);
     expect(api.logs).toEqual([
-      expect.stringMatching(/^warn: Overloaded: .* get a 503/),
+      expect.stringMatching(/^warn: RL_OVERLOADED: .* get a 503/),
       expect.stringMatching(/^log: The overload is over .* were shed: [1-9]/),
     ]);
   });
@@ -79,6 +79,6 @@ describe.each(ADAPTERS)("with capacity: 'auto' on %s", (adapter) => {
     }
     expect(browsing).toEqual({ 200: api.pool.asked });
     expect([api.eventsOf('would-shed').length > 0, api.eventsOf('shed')]).toEqual([true, []]);
-    expect(api.logs[1]).toMatch(/^warn: Overloaded: .* would get a 503/);
+    expect(api.logs[1]).toMatch(/^warn: RL_OVERLOADED: .* would get a 503/);
   });
 });

@@ -14,7 +14,7 @@ it('sheds reports and goes on charging when reports flood its database, with not
   const stop = flood(report);
   let reports, charges, metrics;
   try {
-    await until(() => api.logs.some((line) => line.startsWith('warn: Overloaded')), 20_000);
+    await until(() => api.logs.some((line) => line.startsWith('warn: RL_OVERLOADED')), 20_000);
     metrics = (await api.get('/metrics')).body;
     charges = await repeat(5, charge);
   } finally {

@@ -1,14 +1,17 @@
 import type { Flight } from './flight.js';
 import { Latencies } from './latencies.js';
 
-/** It takes this many signs of a backlog. A request that shows none cancels several. */
+/** It takes this many signs of a backlog. A request that shows none cancels several, and a very late one is several. */
 const SIGNS = 8;
 const CANCELS = 4;
+const MOST_SIGNS_AT_ONCE = 3;
 /** The rate of starts is that of about this time, and a surge is this many times the usual one. */
 const RATE_MS = 3000;
 const SURGE = 1.5;
-/** A backlog that clears in this time is left alone. */
+/** In a surge, a backlog that clears in this time is left alone. */
 const HARMLESS_MS = 200;
+/** Without a surge, the dependency may just be getting slower, so the delay has to reach this share of `maxWaitMs`. */
+const SHARE_OF_WAIT = 0.6;
 /** A route that would not keep this much of one connection busy is not what fills a pool. */
 const LEAST_WORK = 0.25;
 
@@ -18,13 +21,22 @@ const isWellAbove = (latencyMs: number, otherMs: number): boolean => latencyMs >
  * Tells when one route's requests pile up inside the app, where they can be neither reordered nor dropped. A latency
  * that is merely high is no sign of it: holding requests back from a slow dependency only makes them later.
  *
- * The signs are clients that give up, and late requests that have been through a queue. The latter count in a surge,
- * and otherwise only once the delay has climbed past `maxWaitMs`, when nothing is served in time anyway.
+ * The signs are clients that give up, and a lowest latency that keeps climbing. In a queue even the quickest requests
+ * get later, so only those are looked at that no later request has overtaken. A route with many cache hits shows no
+ * backlog, rightly: a limit would hold the hits back too.
  */
 export class BacklogDetector {
   readonly latencies = new Latencies();
   /** How long the last client to give up had waited, if that is among the signs. */
   patienceMs = Infinity;
+  /** The delay inside the app that is no sign of a backlog. */
+  harmlessMs = HARMLESS_MS;
+  /** The latency of the newest request that has finished. */
+  newestMs = 0;
+  private newest = 0;
+  /** The lowest latency since it last jumped. A slowdown makes it jump; in a queue it climbs through every value. */
+  private climbFromMs = 0;
+  private trend: 'usual' | 'late' | 'climbing' = 'usual';
   private signs = 0;
   private started = 0;
   private rate = 0;
@@ -39,6 +51,11 @@ export class BacklogDetector {
 
   reset(): void {
     this.signs = 0;
+  }
+
+  /** Counts the request itself. */
+  startedSince({ sequence }: Flight): number {
+    return this.started - sequence + 1;
   }
 
   start(flight: Flight, now: number): void {
@@ -56,29 +73,40 @@ export class BacklogDetector {
   }
 
   finish(flight: Flight, latencyMs: number, inFlight: number): void {
-    const { latencies } = this;
-    latencies.add(flight, latencyMs);
-    // Out of a queue that is not draining, requests come in order and leave about as many behind as they met.
-    const startedSince = this.started - flight.sequence + 1;
-    const wasInQueue = startedSince >= 0.75 * inFlight && inFlight >= 0.8 * flight.inFlight;
-    const isLate = wasInQueue && isWellAbove(latencyMs, latencies.usualMs);
-    const isClimbing = wasInQueue && isWellAbove(latencyMs, latencies.climbFromMs);
+    this.latencies.add(flight, latencyMs);
+    if (flight.sequence < this.newest) return;
+    this.newest = flight.sequence;
+    this.climbFromMs = latencyMs > 2 * this.newestMs ? latencyMs : Math.min(this.climbFromMs, latencyMs);
+    this.newestMs = latencyMs;
 
-    const signs = isLate && isClimbing ? this.signsOf(startedSince, latencyMs, inFlight) : -CANCELS;
+    const signs = this.signsOf(flight, latencyMs, inFlight);
     if (signs > 0 || !flight.isAbandoned) this.signs = Math.max(0, this.signs + signs);
     if (this.signs === 0) this.patienceMs = Infinity;
-
-    if (isClimbing) return;
-    latencies.learn(flight, latencyMs);
-    if (!isLate) this.usualRate = flight.rate;
   }
 
-  /** For a request that has been delayed in a growing queue. */
-  private signsOf(startedSince: number, latencyMs: number, inFlight: number): number {
-    const { throughput, usualMs, typicalMs, climbFromMs } = this.latencies;
+  /** Takes a finished request as usual, unless the route's latency is climbing. */
+  learn(flight: Flight, latencyMs: number): void {
+    if (this.trend === 'climbing') return;
+    this.latencies.learn(flight, latencyMs);
+    if (this.trend === 'usual') this.usualRate = flight.rate;
+  }
+
+  private signsOf(flight: Flight, latencyMs: number, inFlight: number): number {
+    const { throughput, usualMs, typicalMs } = this.latencies;
+    // Out of a queue that is not draining, requests come in order and leave about as many behind as they met.
+    const startedSince = this.startedSince(flight);
+    const wasInQueue = startedSince >= inFlight / 2 && inFlight >= 0.8 * flight.inFlight;
+    const isLate = wasInQueue && isWellAbove(latencyMs, usualMs);
+    const isClimbing = wasInQueue && isWellAbove(latencyMs, this.climbFromMs);
+    this.trend = isClimbing ? 'climbing' : isLate ? 'late' : 'usual';
+
     const isSurge =
       startedSince > SURGE * this.usualRate * latencyMs + SIGNS && throughput * typicalMs > LEAST_WORK;
-    if (isSurge) return inFlight / throughput > usualMs + HARMLESS_MS ? 1 : 0;
-    return latencyMs - climbFromMs > this.maxWaitMs ? 1 : -1 / SIGNS;
+    this.harmlessMs = isSurge ? HARMLESS_MS : SHARE_OF_WAIT * this.maxWaitMs;
+    if (!isLate || !isClimbing) return -CANCELS;
+    const nextDelayMs =
+      Math.min(startedSince, inFlight) / throughput - (isSurge ? usualMs : this.climbFromMs);
+    if (nextDelayMs <= this.harmlessMs) return -1 / SIGNS;
+    return Math.min(MOST_SIGNS_AT_ONCE, 1 + nextDelayMs / this.maxWaitMs);
   }
 }

@@ -11,7 +11,7 @@ import type { RouteLoad } from './route-load.js';
 const TICK_MS = 10;
 /**
  * Requests are started for this long before the loop reads again. Without a queue they would come before all other
- * work of the process, so they get many times as long as that has taken.
+ * work of the process, so they get many times as long as that has taken, up to half of `maxWaitMs`.
  */
 const SLICE_MS = 2;
 const TIMES_OTHER_WORK = 20;
@@ -73,10 +73,15 @@ export class Capacity {
    * A request that has outlasted a turn of the loop hands its place on at once. Requests that start together would
    * otherwise go on finishing together, and the CPU and their dependency would take turns to be idle.
    */
-  left(startedAt: number, now: number): void {
+  left(route: RouteLoad, startedAt: number, now: number): void {
+    const { controller } = this;
     if (!this.canStart(now)) return;
     this.wake(now);
-    if (startedAt < this.loop.turnedAt) this.controller.startFirst(now);
+    if (startedAt < this.loop.turnedAt)
+      controller.startFirst(
+        now,
+        (other) => controller.sharesLimit(route, other) && controller.hasRoom(other, now),
+      );
   }
 
   /** Sheds all that wait. Later requests get a place or none. */
@@ -102,7 +107,11 @@ export class Capacity {
     do {
       await this.loop.catchUp();
       let now = performance.now();
-      const untilAt = now + Math.max(SLICE_MS, TIMES_OTHER_WORK * this.loop.otherWorkMs);
+      const sliceMs = Math.min(
+        TIMES_OTHER_WORK * this.loop.otherWorkMs,
+        this.controller.settings.maxWaitMs / 2,
+      );
+      const untilAt = now + Math.max(SLICE_MS, sliceMs);
       for (; now < untilAt && this.canStart(now); now = performance.now()) {
         this.controller.startFirst(now);
         await afterMicrotasks();

@@ -1,17 +1,17 @@
 import type { Route } from '../../routes/route.js';
 import type { Ticket } from './lane.js';
-import { Neighbours } from './neighbours.js';
 import type { CapacitySettings } from './options.js';
 import { Overload } from './overload.js';
 import { Queue } from './queue.js';
 import { RouteLoad } from './route-load.js';
+import { SharedLimit } from './shared-limit.js';
 
 /** Decides who starts, who waits and who is shed. It has no clock or timer: it is told the time. */
 export class Controller {
   readonly overload = new Overload();
   readonly queue: Queue;
   inFlight = 0;
-  private readonly neighbours = new Neighbours();
+  private readonly limit = new SharedLimit();
   private readonly routes = new Map<string, RouteLoad>();
 
   constructor(readonly settings: CapacitySettings) {
@@ -22,25 +22,30 @@ export class Controller {
     return this.queue.size;
   }
 
-  /** Under `'auto'`, that is the sum over the routes that have a limit, and `Infinity` if none has. */
+  /** Under `'auto'`, that is the limit for the routes that have a backlog, and `Infinity` if none has. */
   maxInFlight(now: number): number {
     const { maxInFlight } = this.settings;
     if (maxInFlight !== 'auto') return maxInFlight;
-    const { limited } = this.neighbours;
-    for (const route of limited) route.update(now);
-    return [...limited].reduce((sum, { limit }) => sum + Math.ceil(limit!.value), 0) || Infinity;
+    this.limit.update(now);
+    return Math.ceil(this.limit.value) || Infinity;
   }
 
-  loadOf({ identity, priority }: Pick<Route, 'identity' | 'priority'>): RouteLoad {
+  loadOf({ identity }: Pick<Route, 'identity'>): RouteLoad {
     let load = this.routes.get(identity);
     if (load === undefined)
-      this.routes.set(identity, (load = new RouteLoad(priority, this.neighbours, this.settings.maxWaitMs)));
+      this.routes.set(identity, (load = new RouteLoad(this.limit, this.settings.maxWaitMs)));
     return load;
   }
 
   hasRoom(route: RouteLoad, now: number): boolean {
     const { maxInFlight } = this.settings;
     return maxInFlight === 'auto' ? route.hasRoom(now) : this.inFlight < maxInFlight;
+  }
+
+  /** Whether a place that a request of `one` has freed is of use to `other`. */
+  sharesLimit(one: RouteLoad, other: RouteLoad): boolean {
+    const areLimited = one.limit !== undefined && other.limit !== undefined;
+    return one === other || areLimited || this.settings.maxInFlight !== 'auto';
   }
 
   /** Whether a request that waits has room. */
@@ -54,6 +59,6 @@ export class Controller {
 
   /** Starts the first in order of those that `mayStart`, if there is one. */
   startFirst(now: number, mayStart = (route: RouteLoad) => this.hasRoom(route, now)): void {
-    for (let lane; (lane = this.queue.next(mayStart));) if (this.queue.start(lane, now)) return;
+    for (let lane; (lane = this.queue.next(mayStart, now));) if (this.queue.start(lane, now)) return;
   }
 }

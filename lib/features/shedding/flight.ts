@@ -1,11 +1,7 @@
-import type { Priority } from '../../policy/priority.js';
-
 /** A request in flight, with the state of its route when it started. */
 export class Flight {
   /** How long it had waited in the queue. */
   waitedMs = 0;
-  /** The priority with which it had waited, which may not be its route's. */
-  priority: Priority | undefined = undefined;
   startedAt = 0;
   /** How many of the route's requests had started by then, and how many were in flight. Both include this one. */
   sequence = 0;

@@ -1,5 +1,4 @@
 import { performance } from 'node:perf_hooks';
-import { PRIORITIES } from '../../policy/priority.js';
 import type { Capacity } from './capacity.js';
 import { Flight } from './flight.js';
 import type { Lane } from './lane.js';
@@ -33,15 +32,15 @@ export class InFlight extends Flight {
   takeAfterWait(route: RouteLoad, waitedMs: number, lane: Lane | undefined): void {
     this.lane = lane;
     this.waitedMs = waitedMs;
-    this.priority = lane && PRIORITIES[lane.level];
     this.take(route, performance.now());
   }
 
   /** Its client has given up, and its work goes on. */
   abandon(): void {
     if (this.phase !== 'taken' || this.isAbandoned) return;
-    this.route!.abandon(this, performance.now());
-    this.lane?.lostAfter(this.waitedMs);
+    const now = performance.now();
+    this.route!.abandon(this, now);
+    this.lane?.goneAfter(this.waitedMs + now - this.startedAt);
     this.lane = undefined;
   }
 
@@ -52,8 +51,7 @@ export class InFlight extends Flight {
     const route = this.route!;
     const now = performance.now();
     const delayMs = waitedMs + now - this.startedAt - route.unloadedMs;
-    if (delayMs > capacity.controller.settings.maxWaitMs) lane?.lostAfter(waitedMs);
-    else lane?.servedAfter(waitedMs, now);
+    if (delayMs > capacity.controller.settings.maxWaitMs) lane?.servedLate();
     this.lane = undefined;
     route.finish(this, now);
     capacity.finished(route, now);
@@ -80,8 +78,8 @@ export class InFlight extends Flight {
     this.phase = 'free';
     if (!isTaken) return;
     now ??= performance.now();
-    if (phase === 'taken') this.route!.leave(now);
+    if (phase === 'taken') this.route!.leave(this, now);
     capacity.controller.inFlight--;
-    capacity.left(this.startedAt, now);
+    capacity.left(this.route!, this.startedAt, now);
   }
 }

@@ -1,4 +1,5 @@
 import type { Server } from 'node:http';
+import { type Coded, coded } from '../../core/codes.js';
 import type { Log } from '../../core/log.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import { nextTurn } from '../../core/timers.js';
@@ -45,7 +46,7 @@ export class Shedding implements HttpFeature {
   }
 
   /** A priority orders the queue, and so does nothing in an app that has none. */
-  check({ routes }: RouteTable): string[] {
+  check({ routes }: RouteTable): Coded[] {
     if (this.capacity?.hasQueue) return [];
     const decorated = routes.find(({ priority }) => priority !== 'normal');
     const sources = [
@@ -54,9 +55,11 @@ export class Shedding implements HttpFeature {
     ];
     return sources
       .filter((source) => source !== undefined)
-      .map(
-        (source) =>
+      .map((source) =>
+        coded(
+          'RL_PRIORITY_WITHOUT_QUEUE',
           `${source} has no effect, since no request ever queues. Set capacity: 'auto', or give capacity a maxWaitMs.`,
+        ),
       );
   }
 

@@ -1,4 +1,6 @@
 import type { Priority } from '../../policy/priority.js';
+import { Patience } from './patience.js';
+import type { RouteLoad } from './route-load.js';
 import type { Weight } from './weights.js';
 
 export type WaitEnd = 'started' | 'shed' | 'gone';
@@ -26,12 +28,14 @@ export interface Waiter {
 export const HEAVY = 4;
 /** Under lasting overload, the wait comes down to this for each priority. */
 const SHORTEST_WAITS_MS = [500, 100, 100];
-/** A wait that has proved too long is cut to this share. */
+/** When so many clients in a row give up just before their turn, the allowed wait is cut to a share of theirs. */
+const GONE_IN_A_ROW = 32;
 const CUT = 0.8;
 /** The allowed wait recovers this many times as fast as time passes while nobody waits. */
 const RECOVERY = 2;
-/** The share that is served in time is that of about this many requests. */
-const RECENT_REQUESTS = 8;
+/** The clients' patience is known to about this share, and this time. */
+const PATIENCE_ERROR = 0.1;
+const PATIENCE_ERROR_MS = 50;
 
 /**
  * The requests of one route and one priority that wait, oldest first, and how long they may. That starts at
@@ -45,11 +49,13 @@ export class Lane {
   private movedAt = -Infinity;
   /** No waiter is lighter. */
   private lightest = Infinity;
-  private servedShare = 1;
-  /** The requests that have waited too long for their clients since it was last empty. */
-  private lost = 0;
+  private readonly patience = new Patience();
+  /** Since it was last empty: whether a request was served too late, and how many in a row missed their turn. */
+  private hasServedLate = false;
+  private missed = 0;
 
   constructor(
+    readonly route: RouteLoad,
     readonly level: number,
     readonly hasHadTurn: boolean,
     private readonly maxWaitMs: number,
@@ -59,20 +65,30 @@ export class Lane {
 
   add(waiter: Waiter): void {
     if (this.waiters.length === 0) {
-      this.allowedMs = Math.min(this.maxWaitMs, this.allowedMs + RECOVERY * (waiter.joinedAt - this.leftAt));
-      this.lost = 0;
+      const emptyMs = waiter.joinedAt - this.leftAt;
+      this.allowedMs = Math.min(this.maxWaitMs, this.allowedMs + RECOVERY * emptyMs);
+      if (emptyMs > this.maxWaitMs) this.patience.forget();
+      this.hasServedLate = false;
+      this.missed = 0;
     }
     this.waiters.push(waiter);
     this.lightest = Math.min(this.lightest, waiter.weight.all);
   }
 
-  /** The oldest waiter whose client is not heavy. */
-  first(): Waiter {
+  /**
+   * The oldest waiter whose client is not heavy. One that would not finish in time is passed over, but not shed: its
+   * client may prove more patient than the others. If none would finish in time, the newest has the best chance.
+   */
+  first(now: number): Waiter {
+    const { waiters, route } = this;
     const isLight = ({ weight }: Waiter): boolean => weight.all <= HEAVY * this.lightest;
-    const first = this.waiters.find(isLight);
-    if (first !== undefined) return first;
-    this.reweigh();
-    return this.waiters.find(isLight)!;
+    if (!waiters.some(isLight)) this.reweigh();
+    const goneFromMs = (1 - PATIENCE_ERROR) * this.patience.ms - PATIENCE_ERROR_MS - route.longLatencyMs;
+    const patientFromMs = this.patience.ms + PATIENCE_ERROR_MS;
+    const lateFromMs = this.hasServedLate ? this.maxWaitMs - route.delayMs : Infinity;
+    const isInTime = (waitedMs: number): boolean =>
+      waitedMs <= lateFromMs && (waitedMs <= goneFromMs || waitedMs >= patientFromMs);
+    return waiters.find((it) => isInTime(now - it.joinedAt) && isLight(it)) ?? waiters.findLast(isLight)!;
   }
 
   reweigh(): void {
@@ -83,49 +99,61 @@ export class Lane {
     return waiter !== undefined && now - waiter.joinedAt >= this.allowedMs;
   }
 
+  /** The share of the allowed wait that it has used. By age alone, a lane whose wait is short would get no turns. */
+  urgencyOf({ joinedAt }: Waiter, now: number): number {
+    return (now - joinedAt) / this.allowedMs;
+  }
+
   /** Takes out a waiter whose turn has come. */
   remove(waiter: Waiter, now: number): void {
     const index = this.waiters.indexOf(waiter);
-    if (index === 0 && waiter.ticket.isGone()) this.lostAfter(now - waiter.joinedAt);
+    if (waiter.ticket.isGone()) {
+      this.goneAfter(now - waiter.joinedAt);
+      if (index === 0) return void this.removeOldest(now);
+    } else {
+      this.movedAt = now;
+      if (index === 0) this.missed = 0;
+    }
     if (index === 0) this.waiters.shift();
     else this.waiters.splice(index, 1);
-    this.leftAt = this.movedAt = now;
+    this.leftAt = now;
   }
 
-  /** Clients that leave from the front of a lane that moves have just missed their turn. Others say nothing of the wait. */
   removeGone(now: number): Waiter[] {
     const gone = new Set(this.waiters.filter(({ ticket }) => ticket.isGone()));
-    for (const waiter of now - this.movedAt < this.allowedMs / 4 ? this.waiters : []) {
-      if (!gone.has(waiter)) break;
-      this.lostAfter(now - waiter.joinedAt);
-    }
+    for (const waiter of gone) this.goneAfter(now - waiter.joinedAt);
+    while (gone.has(this.waiters[0]!)) this.removeOldest(now);
     if (gone.size > 0) this.waiters = this.waiters.filter((waiter) => !gone.has(waiter));
     this.leftAt = now;
     return [...gone];
   }
 
   /**
-   * Takes out the oldest to be shed. Each shortens the allowed wait by half of the time to the next arrival, so the
-   * queue shrinks as fast as the backlog of an app without one would grow, and not at all after a single burst.
+   * Takes out the oldest, which has missed its turn. Each shortens the allowed wait by half of the time to the next
+   * arrival, so the queue shrinks no faster than the backlog of an app without one would grow, and not at all after
+   * a single burst. A lane that stands still, as during a stall, says nothing of the wait.
    */
   removeOldest(now: number): Waiter {
     const oldest = this.waiters.shift()!;
+    const waitedMs = now - oldest.joinedAt;
     this.leftAt = now;
-    this.shortenTo(this.allowedMs - ((this.waiters[0] ?? oldest).joinedAt - oldest.joinedAt) / 2);
+    this.route.lose();
+    if (now - this.movedAt > waitedMs / 10 + 2 * this.route.intervalMs) return oldest;
+    if (++this.missed > GONE_IN_A_ROW && oldest.ticket.isGone()) this.shortenTo(CUT * waitedMs);
+    const gapMs = (this.waiters[0] ?? oldest).joinedAt - oldest.joinedAt;
+    this.shortenTo(this.allowedMs * Math.exp(-gapMs / 2 / (waitedMs + 1)));
     return oldest;
   }
 
-  /** A request that had waited has been answered in time. One that went ahead of most of the lane says little of it. */
-  servedAfter(waitedMs: number, now: number): void {
-    const longestMs = now - (this.waiters[0]?.joinedAt ?? now);
-    const relevance = longestMs > waitedMs ? waitedMs / longestMs : 1;
-    this.servedShare += (relevance * (1 - this.servedShare)) / RECENT_REQUESTS;
+  /** A client has given up, in the queue or after it. */
+  goneAfter(waitedMs: number): void {
+    this.patience.add(waitedMs);
   }
 
-  /** A request has had its turn too late. The wait is cut once more have been lost so than a cut could lose. */
-  lostAfter(waitedMs: number): void {
-    this.servedShare -= this.servedShare / RECENT_REQUESTS;
-    if (++this.lost >= this.waiters.length * this.servedShare) this.shortenTo(CUT * waitedMs);
+  /** A request that had waited was delayed by more than `maxWaitMs` in all. */
+  servedLate(): void {
+    this.hasServedLate = true;
+    this.route.lose();
   }
 
   private shortenTo(ms: number): void {

@@ -8,16 +8,15 @@ const FIRST_REQUESTS = 16;
 /** The lowest of the usual latencies rises by this share in the time that it takes to learn one. */
 const FORGETTING = 0.02;
 
-/** What one route's latency is now, and what it usually is. */
+/** What one route's latency is now, and what it usually is. Each deviation is the mean absolute one. */
 export class Latencies {
   usualMs = 0;
-  /** The lowest latency since it last jumped. A slowdown makes it jump; in a queue it climbs through every value. */
-  climbFromMs = 0;
+  recentMs = 0;
+  recentDeviationMs = 0;
+  private usualDeviationMs = 0;
   private lowestMs = Infinity;
   private meanLog = 0;
   private usualSamples = 0;
-  private lastMs = 0;
-  private recentMs = 0;
   private recentInFlight = 0;
   private samples = 0;
 
@@ -28,6 +27,11 @@ export class Latencies {
   /** A guess at the latency with no backlog. It errs low, which a limit can correct. */
   get unloadedMs(): number {
     return Math.min(this.usualMs, this.lowestMs);
+  }
+
+  /** About the standard deviation of the usual latencies. */
+  get spreadMs(): number {
+    return 1.5 * this.usualDeviationMs;
   }
 
   /** The geometric mean of the usual latencies, which a few long waits do not move. */
@@ -41,9 +45,9 @@ export class Latencies {
   }
 
   add({ inFlight }: Flight, latencyMs: number): void {
-    this.climbFromMs = latencyMs > 2 * this.lastMs ? latencyMs : Math.min(this.climbFromMs, latencyMs);
-    this.lastMs = latencyMs;
     const count = Math.min(++this.samples, RECENT_REQUESTS);
+    const deviationMs = Math.abs(latencyMs - this.recentMs);
+    this.recentDeviationMs += (deviationMs - this.recentDeviationMs) / (2 * RECENT_REQUESTS);
     this.recentMs += (latencyMs - this.recentMs) / count;
     this.recentInFlight += (inFlight - this.recentInFlight) / count;
   }
@@ -51,9 +55,10 @@ export class Latencies {
   /** Takes a latency as usual. With many in flight that goes slower, so that it always takes several latencies. */
   learn({ inFlight }: Flight, latencyMs: number): void {
     const count = Math.min(++this.usualSamples, Math.max(USUAL_REQUESTS, 4 * inFlight));
+    this.usualDeviationMs += (Math.abs(latencyMs - this.usualMs) - this.usualDeviationMs) / count;
     this.usualMs += (latencyMs - this.usualMs) / count;
     this.meanLog += (Math.log(latencyMs) - this.meanLog) / count;
-    if (this.usualSamples > FIRST_REQUESTS)
+    if (this.usualSamples > FIRST_REQUESTS + 4 * inFlight)
       this.lowestMs = Math.min(this.usualMs, this.lowestMs * (1 + FORGETTING / count));
   }
 }

@@ -1,7 +1,8 @@
 import { performance } from 'node:perf_hooks';
-import type { Controller } from './controller.js';
+import { coded } from '../../core/codes.js';
 import type { Log } from '../../core/log.js';
 import type { Limiter } from '../../limiter/limiter.js';
+import type { Controller } from './controller.js';
 
 /** Tells the log and the listeners that an overload has begun or ended. */
 export function reportOverload(controller: Controller, { signals, switches }: Limiter, log: Log): void {
@@ -9,8 +10,11 @@ export function reportOverload(controller: Controller, { signals, switches }: Li
   const isDryRun = switches.enforcement !== 'on';
   if (overload.isOn) {
     log.warn(
-      `Overloaded: more requests come than this process can serve (${queued} queued, ${inFlight} in flight). ` +
-        `Those that wait too long ${isDryRun ? 'would get' : 'get'} a 503.`,
+      coded(
+        'RL_OVERLOADED',
+        `This process receives more requests than it can serve (${queued} queued, ${inFlight} in flight). ` +
+          `Those that wait too long ${isDryRun ? 'would get' : 'get'} a 503.`,
+      ),
     );
     const maxInFlight = controller.maxInFlight(performance.now());
     signals.events.send({ type: 'overload-started', queued, inFlight, maxInFlight });

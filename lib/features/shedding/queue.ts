@@ -11,12 +11,13 @@ const SHED_PER_ARRIVAL = 2;
 const SHED_PER_TICK = 16;
 
 /** Whether the first waiter of `one` goes ahead of that of `other`. */
-function goesAhead(one: Lane, other: Lane): boolean {
+function goesAhead(one: Lane, other: Lane, now: number): boolean {
   if (one.level !== other.level) return one.level < other.level;
-  const [own, others] = [one.first(), other.first()];
+  const [own, others] = [one.first(now), other.first(now)];
   const heaviness = own.weight.all / others.weight.all;
   if (heaviness > HEAVY || heaviness < 1 / HEAVY) return heaviness < 1;
-  return one.hasHadTurn === other.hasHadTurn ? own.joinedAt < others.joinedAt : one.hasHadTurn;
+  if (one.hasHadTurn !== other.hasHadTurn) return one.hasHadTurn;
+  return one.urgencyOf(own, now) > other.urgencyOf(others, now);
 }
 
 /** The requests that wait for a place, in a lane for each route and priority. */
@@ -24,8 +25,8 @@ export class Queue {
   size = 0;
   maxSize = 10_000;
   private readonly lanes = new Map<RouteLoad, Lane[]>();
-  /** The lanes that have waiters, each with its route. */
-  private readonly waiting = new Map<Lane, RouteLoad>();
+  /** The lanes that have waiters. */
+  private readonly waiting = new Set<Lane>();
   private readonly weights = new Weights();
   private checkedAt = 0;
 
@@ -37,36 +38,36 @@ export class Queue {
   add(route: RouteLoad, ticket: Ticket, now: number): void {
     const { priority, address, bearer, hasHadTurn } = ticket;
     const { weights } = this;
-    if (weights.age(now)) for (const lane of this.waiting.keys()) lane.reweigh();
+    if (weights.age(now)) for (const lane of this.waiting) lane.reweigh();
     const weight = hasHadTurn
       ? weights.addAgain(address, bearer)
       : weights.add(address, bearer, priority === 'critical');
     // A client whose critical requests alone are more than the process serves has them treated as normal.
     const isDemoted =
-      priority === 'critical' && this.overload.isOn && weight.critical > weights.served + HEAVY;
+      priority === 'critical' && !this.overload.isQuiet && weight.critical > weights.served + HEAVY;
     const lane = this.laneOf(route, PRIORITIES.indexOf(isDemoted ? 'normal' : priority), hasHadTurn);
     lane.add({ ticket, joinedAt: now, weight });
-    this.waiting.set(lane, route);
+    this.waiting.add(lane);
     if (++this.size > this.maxSize) this.shedOldest(this.lastLane(), now);
     this.shedLate(lane, SHED_PER_ARRIVAL, now);
   }
 
   some(test: (route: RouteLoad) => boolean): boolean {
-    for (const route of this.waiting.values()) if (test(route)) return true;
+    for (const { route } of this.waiting) if (test(route)) return true;
     return false;
   }
 
   /** The lane whose turn it is, among those of the routes that `mayStart`. */
-  next(mayStart: (route: RouteLoad) => boolean): Lane | undefined {
+  next(mayStart: (route: RouteLoad) => boolean, now: number): Lane | undefined {
     let next: Lane | undefined;
-    for (const [lane, route] of this.waiting)
-      if (mayStart(route) && (next === undefined || goesAhead(lane, next))) next = lane;
+    for (const lane of this.waiting)
+      if (mayStart(lane.route) && (next === undefined || goesAhead(lane, next, now))) next = lane;
     return next;
   }
 
   /** Takes a lane's first waiter out. Returns whether it has started, and was neither gone nor late. */
   start(lane: Lane, now: number): boolean {
-    const waiter = lane.first();
+    const waiter = lane.first(now);
     if (lane.isLate(waiter, now)) {
       this.shedOldest(lane, now);
       return false;
@@ -81,26 +82,26 @@ export class Queue {
   expire(now: number): void {
     const checksClients = now - this.checkedAt >= GONE_CHECK_MS;
     if (checksClients) this.checkedAt = now;
-    for (const lane of this.waiting.keys()) {
+    for (const lane of this.waiting) {
       if (checksClients) for (const waiter of lane.removeGone(now)) this.end(lane, waiter, 'gone', now);
       this.shedLate(lane, SHED_PER_TICK, now);
     }
   }
 
   endAll(how: WaitEnd, now: number): void {
-    for (const lane of this.waiting.keys())
+    for (const lane of this.waiting)
       for (const waiter of lane.waiters.splice(0)) this.end(lane, waiter, how, now);
   }
 
   private laneOf(route: RouteLoad, level: number, hasHadTurn: boolean): Lane {
     if (!this.lanes.has(route)) this.lanes.set(route, []);
     const index = 2 * level + Number(hasHadTurn);
-    return (this.lanes.get(route)![index] ??= new Lane(level, hasHadTurn, this.maxWaitMs));
+    return (this.lanes.get(route)![index] ??= new Lane(route, level, hasHadTurn, this.maxWaitMs));
   }
 
   /** The longest lane of the lowest priority. */
   private lastLane(): Lane {
-    return [...this.waiting.keys()].reduce((last, lane) =>
+    return [...this.waiting].reduce((last, lane) =>
       (lane.level - last.level || lane.waiters.length - last.waiters.length) > 0 ? lane : last,
     );
   }

@@ -1,3 +1,4 @@
+import { coded } from '../../core/codes.js';
 import { atOnce } from '../../core/maybe-promise.js';
 import { readChoice } from '../../core/validation.js';
 import type { Call } from '../../pipeline/call.js';
@@ -11,7 +12,7 @@ export function priorityOf(call: Call, { priority }: CapacitySettings): Priority
     if (given) return readChoice(given, 'Its result', PRIORITIES);
   } catch (error) {
     call.host.limiter.notices.failure(
-      "capacity.priority failed, so requests keep their route's priority",
+      coded('RL_CALLBACK_FAILED', "capacity.priority failed, so requests keep their route's priority"),
       error,
     );
   }

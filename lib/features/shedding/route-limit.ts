@@ -1,6 +1,5 @@
-import type { Priority } from '../../policy/priority.js';
 import type { Flight } from './flight.js';
-import type { Neighbours } from './neighbours.js';
+import type { SharedLimit } from './shared-limit.js';
 
 /** What is known of a route when its backlog is found. */
 export interface Backlog {
@@ -12,120 +11,154 @@ export interface Backlog {
   readonly patienceMs: number;
 }
 
-/** A request may wait inside the app for a share of its latency, and some more. On a shared pool, the longer wait wins. */
+/** A request may wait inside the app for a share of its latency, and some more. */
 const SLACK = 0.4;
 const SLACK_MS = 150;
-const SLACK_FACTORS: Record<Priority, number> = { critical: 2, normal: 1, low: 0.5 };
 /** The target leaves the rest of the clients' patience for the queue, and is well above the unloaded latency. */
 const SHARE_OF_PATIENCE = 0.75;
 const LEAST_TARGET = 1.25;
-/** The means are those of about this many requests. */
+/** The latency under a light load is the mean over at most this many requests. */
 const MEAN_REQUESTS = 16;
-/** So few in flight are no backlog, whatever the limit. */
-const FEW = 3;
-/** A probe starts when nothing has for this long. So many in a row that are on time show that the others just hang. */
+/** A probe starts when nothing has for this long. The wait doubles with each one that is still unanswered. */
 const PROBE_MS = 250;
-const PROBES = 3;
 /** It is not needed once it has held nothing back for this long. */
 const CALM_MS = 1000;
 
 /**
- * Limits a route with a backlog to as many requests in flight as it has lately finished within its target latency. By
- * Little's law, the limit grows while they are quicker than the target and shrinks while they are slower. That keeps a
+ * One route's part of the shared limit: as many requests as it has lately finished within its target latency. By
+ * Little's law, that grows while they are quicker than the target and shrinks while they are slower. This keeps a
  * dependency busy, and the rest of the backlog in the queue.
  */
 export class RouteLimit {
-  /** The requests that have finished, each fading over the target latency. */
-  value: number;
   unloadedMs: number;
+  /** The requests in flight, without the stragglers. */
+  inFlight: number;
+  /** Requests per millisecond, measured while the limit is reached. */
+  private throughput: number;
   private ceilingMs: number;
-  /** The mean over the requests that have lately started. */
-  private slackFactor: number;
-  private inFlight: number;
-  /** The highest value since the unloaded latency was set, and the most that undoing a cut may give back. */
+  /** The highest value since the unloaded latency was set, and the most that undoing a cut may restore. */
   private peak: number;
   private beforeCut: number;
   private lightMs = 0;
   private lightSamples = 0;
-  private probesOnTime = 0;
-  private lastMs = 0;
-  private updatedAt: number;
+  private openProbes = 0;
+  /** The requests in flight that started before this one are stragglers. */
+  private firstCounted = 0;
+  private isReached = false;
   private startedAt: number;
   private reachedAt: number;
 
   constructor(
     readonly backlog: Backlog,
-    private readonly priority: Priority,
+    private readonly shared: SharedLimit,
     readonly since: number,
   ) {
-    this.slackFactor = SLACK_FACTORS[priority];
     this.ceilingMs = SHARE_OF_PATIENCE * backlog.patienceMs;
     this.unloadedMs = Math.min(backlog.unloadedMs, this.ceilingMs / LEAST_TARGET);
-    this.peak = this.value = backlog.throughput * this.targetMs;
+    this.throughput = backlog.throughput;
+    this.peak = this.strictValue;
     this.inFlight = this.beforeCut = backlog.inFlight;
-    this.updatedAt = this.startedAt = this.reachedAt = since;
+    this.startedAt = this.reachedAt = since;
   }
 
-  /** Whether a backlog from before it was lowered is still inside the app. */
-  get isDraining(): boolean {
-    return this.inFlight > 2 * this.value + FEW;
+  get targetMs(): number {
+    return this.targetWith(this.shared.graceMs);
   }
 
-  private get targetMs(): number {
-    const slackMs = (SLACK * this.unloadedMs + SLACK_MS) * this.slackFactor;
-    return Math.min(this.ceilingMs, this.unloadedMs + slackMs);
+  get value(): number {
+    return this.throughput * this.targetMs;
+  }
+
+  /** The value without the grace. */
+  get strictValue(): number {
+    return this.throughput * this.targetWith(0);
   }
 
   hasRoom(now: number): boolean {
-    const probeAfterMs = Math.max(PROBE_MS, this.targetMs, this.lastMs / 2);
-    return this.inFlight < this.value || now - this.startedAt > probeAfterMs;
+    const probeAfterMs = Math.max(PROBE_MS, this.targetMs) * 2 ** this.openProbes;
+    return this.hasRoomAfter(0) || now - this.startedAt > probeAfterMs;
   }
 
   isNeeded(now: number): boolean {
-    return this.probesOnTime < PROBES && now - this.reachedAt < Math.max(CALM_MS, 2 * this.targetMs);
+    return now - this.reachedAt < Math.max(CALM_MS, 2 * this.targetMs);
   }
 
-  /** Brings it up to `now`, from when `inFlight` holds. Time with room to spare says nothing of the capacity. */
-  update(inFlight: number, now: number): void {
-    if (this.inFlight > 0 && this.inFlight >= this.value - 1) {
-      this.value *= Math.exp((this.updatedAt - now) / this.targetMs);
-      this.reachedAt = now;
-    }
-    this.inFlight = inFlight;
-    this.updatedAt = now;
+  /** Time with room to spare says nothing of the capacity. */
+  age(fading: number, now: number): void {
+    if (!this.isReached) return;
+    this.throughput *= fading;
+    this.reachedAt = now;
   }
 
-  start(flight: Flight, neighbours: Neighbours): void {
+  checkReached(): void {
+    this.isReached = this.shared.inFlight > 0 && !this.hasRoomAfter(1);
+  }
+
+  start(flight: Flight): void {
+    const { shared } = this;
     this.startedAt = flight.startedAt;
-    this.slackFactor += (SLACK_FACTORS[flight.priority ?? this.priority] - this.slackFactor) / MEAN_REQUESTS;
-    flight.isProbe = flight.inFlight > this.value + 1;
-    const light = Math.max(FEW, this.peak / 2);
-    flight.isLight = flight.inFlight <= light && !neighbours.mayHoldBacklog(this.priority, light);
+    flight.isProbe = !this.hasRoomAfter(0);
+    if (flight.isProbe) this.openProbes++;
+    this.inFlight++;
+    flight.isLight =
+      shared.inFlight + 1 <= Math.max(shared.parts.size, shared.peak / 2) &&
+      this.inFlight <= Math.max(1, this.peak / 2);
   }
 
-  finish(flight: Flight, latencyMs: number, now: number): void {
-    if (this.reachedAt === now) this.value++;
-    this.lastMs = latencyMs;
+  /** `startedSince` counts the request itself, and those that have started after it. */
+  finish(flight: Flight, latencyMs: number, startedSince: number): void {
+    if (this.isReached) this.throughput += 1 / this.shared.horizonMs;
     if (flight.startedAt < this.since) return;
-    const isOnTime = latencyMs < this.targetMs;
-    this.peak = Math.max(this.peak, this.value);
-    if (isOnTime) this.beforeCut = this.peak;
-    this.probesOnTime = isOnTime && flight.isProbe ? this.probesOnTime + 1 : 0;
-    if (this.probesOnTime > 0) this.startedAt = -Infinity;
-    if (flight.isLight) this.finishLight(flight, latencyMs);
+    if (flight.isProbe) this.finishProbe(flight, startedSince);
+    this.shared.notePeak();
+    this.peak = Math.max(this.peak, this.strictValue);
+    if (latencyMs < this.targetMs) this.beforeCut = this.peak;
+    if (flight.isLight) this.finishLight(latencyMs);
   }
 
-  /** If requests are late with half as many in flight, load is not why. That is then their latency, and the cut is undone. */
-  private finishLight({ inFlight }: Flight, latencyMs: number): void {
+  leave({ sequence }: Flight): void {
+    if (sequence >= this.firstCounted && this.inFlight > 0) this.inFlight--;
+  }
+
+  private targetWith(graceMs: number): number {
+    return Math.min(this.ceilingMs, (1 + SLACK) * this.unloadedMs + SLACK_MS + graceMs);
+  }
+
+  /**
+   * Routes may or may not share a pool. So each can always have as many in flight as are being served, and none can
+   * take so much of the shared limit that its own requests pile up.
+   */
+  private hasRoomAfter(more: number): boolean {
+    const { shared, throughput, unloadedMs } = this;
+    const inFlight = this.inFlight + more;
+    if (shared.inFlight + more >= shared.value) return inFlight <= throughput * unloadedMs;
+    return inFlight < throughput * (unloadedMs + 2 * shared.slackMs) + 1;
+  }
+
+  /** The requests that a probe has overtaken are in nobody's way. They just take long, and no longer count. */
+  private finishProbe({ sequence }: Flight, startedSince: number): void {
+    this.openProbes = 0;
+    if (startedSince >= this.inFlight) return;
+    if (startedSince < this.inFlight / 2) this.undoCut();
+    this.inFlight = startedSince;
+    this.firstCounted = sequence;
+  }
+
+  /** If requests are late with half as many in flight, load is not why. That is then their latency. */
+  private finishLight(latencyMs: number): void {
     this.lightSamples = Math.min(this.lightSamples + 1, MEAN_REQUESTS);
     this.lightMs += (latencyMs - this.lightMs) / this.lightSamples;
-    // Few samples may be chance, and a limit that has not shrunk far may have lost its share of a pool to another route.
-    const margin = 1 / this.lightSamples + 0.6 * Math.min(0.5, inFlight / this.peak);
-    if (this.lightMs < this.targetMs * (1 + margin)) return;
+    // Few samples may be chance.
+    if (this.lightMs < this.targetMs * (1 + 1 / this.lightSamples)) return;
     this.unloadedMs = this.lightMs;
     this.lightSamples = 0;
     this.ceilingMs = Math.max(this.ceilingMs, LEAST_TARGET * this.unloadedMs);
-    const undone = Math.min(this.beforeCut, this.backlog.throughput * this.targetMs);
-    this.peak = this.value = Math.max(this.value, undone);
+    this.undoCut();
+    this.shared.peak = this.peak = 0;
+  }
+
+  private undoCut(): void {
+    const before = Math.min(this.beforeCut / this.targetMs, this.backlog.throughput);
+    this.throughput = Math.max(this.throughput, before);
   }
 }

@@ -1,8 +1,8 @@
-import { PRIORITIES, type Priority } from '../../policy/priority.js';
 import { BacklogDetector } from './backlog-detector.js';
 import type { Flight } from './flight.js';
-import type { Neighbours } from './neighbours.js';
 import { RouteLimit } from './route-limit.js';
+import type { SharedLimit } from './shared-limit.js';
+import { SharingDetector } from './sharing-detector.js';
 
 /** A latency of 0, as on a coarse clock, would have no logarithm. */
 const SHORTEST_MS = 0.001;
@@ -12,19 +12,35 @@ export class RouteLoad {
   limit: RouteLimit | undefined = undefined;
   private inFlight = 0;
   private readonly detector: BacklogDetector;
-  private readonly level: number;
+  private readonly sharing = new SharingDetector();
 
   constructor(
-    private readonly priority: Priority,
-    private readonly neighbours: Neighbours,
+    private readonly shared: SharedLimit,
     maxWaitMs: number,
   ) {
-    this.level = PRIORITIES.indexOf(priority);
     this.detector = new BacklogDetector(maxWaitMs);
   }
 
   get unloadedMs(): number {
     return (this.limit ?? this.detector.latencies).unloadedMs;
+  }
+
+  /** A latency that few requests exceed at present. */
+  get longLatencyMs(): number {
+    const { recentMs, recentDeviationMs } = this.detector.latencies;
+    return 1.25 * recentMs + 2 * recentDeviationMs;
+  }
+
+  /** How long a request may expect to wait inside the app. */
+  get delayMs(): number {
+    const { recentMs, recentDeviationMs } = this.detector.latencies;
+    return this.limit === undefined ? 0 : recentMs + recentDeviationMs - this.unloadedMs;
+  }
+
+  /** The time from one finished request to the next. */
+  get intervalMs(): number {
+    const { isKnown, throughput } = this.detector.latencies;
+    return isKnown ? 1 / throughput : 0;
   }
 
   hasRoom(now: number): boolean {
@@ -35,15 +51,16 @@ export class RouteLoad {
   start(flight: Flight, now: number): void {
     flight.startedAt = now;
     flight.inFlight = ++this.inFlight;
-    flight.isAbandoned = false;
-    this.neighbours.inFlight[this.level]!++;
+    flight.isAbandoned = flight.isProbe = flight.isLight = false;
     this.detector.start(flight, now);
     this.update(now);
-    this.limit?.start(flight, this.neighbours);
+    this.limit?.start(flight);
+    this.update(now);
   }
 
   abandon(flight: Flight, now: number): void {
     flight.isAbandoned = true;
+    this.lose();
     const insideMs = now - flight.startedAt;
     // One that has spent most of its time in the queue says nothing of the app.
     if (insideMs < flight.waitedMs) return;
@@ -51,39 +68,58 @@ export class RouteLoad {
     this.limitIfBacklogged(flight, now);
   }
 
+  /** One of its requests has been shed, has come too late, or has lost its client. */
+  lose(): void {
+    if (this.limit !== undefined) this.shared.noteLoss();
+  }
+
   /** Call it before `leave`, for a request that has done its work. */
   finish(flight: Flight, now: number): void {
+    const { detector, sharing, shared } = this;
     const latencyMs = Math.max(now - flight.startedAt, SHORTEST_MS);
     this.update(now);
-    this.limit?.finish(flight, latencyMs, now);
-    this.detector.finish(flight, latencyMs, this.inFlight);
+    const { limit } = this;
+    if (limit !== undefined) {
+      limit.finish(flight, latencyMs, detector.startedSince(flight));
+      shared.noteDelay(latencyMs - limit.unloadedMs);
+    }
+    const isDelayedByOthers = sharing.add(latencyMs, detector.latencies, limit ? 0 : shared.delayMs);
+    detector.finish(flight, latencyMs, this.inFlight);
+    if (!isDelayedByOthers) detector.learn(flight, latencyMs);
     this.limitIfBacklogged(flight, now);
   }
 
-  leave(now: number): void {
+  leave(flight: Flight, now: number): void {
     this.inFlight--;
-    this.neighbours.inFlight[this.level]!--;
+    this.limit?.leave(flight);
     this.update(now);
   }
 
-  update(now: number): void {
+  private update(now: number): void {
     if (this.limit === undefined) return;
-    this.limit.update(this.inFlight, now);
-    if (this.limit.isNeeded(now)) return;
-    this.limit = undefined;
-    this.neighbours.limited.delete(this);
+    this.shared.update(now);
+    if (!this.shared.parts.has(this.limit)) this.limit = undefined;
   }
 
   /** A backlog among the requests that a limit has let in shows that it is too high, and it starts afresh. */
   private limitIfBacklogged({ startedAt }: Flight, now: number): void {
-    const { detector, limit, inFlight } = this;
+    const { detector, limit, shared, inFlight } = this;
     if (limit !== undefined && startedAt < limit.since) detector.reset();
-    if (!detector.hasBacklog) return;
+    if (!detector.hasBacklog && (limit !== undefined || !this.sharing.isSharing)) return;
     detector.reset();
     const { throughput } = detector.latencies;
     const unloadedMs = Math.min(detector.latencies.unloadedMs, limit?.unloadedMs ?? Infinity);
     const patienceMs = Math.min(detector.patienceMs, limit?.backlog.patienceMs ?? Infinity);
-    this.limit = new RouteLimit({ inFlight, unloadedMs, throughput, patienceMs }, this.priority, now);
-    this.neighbours.limited.add(this);
+
+    shared.update(now);
+    if (shared.parts.size === 0) {
+      shared.delayMs = detector.newestMs - unloadedMs;
+      shared.graceMs = detector.harmlessMs;
+    }
+    if (patienceMs < Infinity) shared.graceMs = 0;
+    if (limit !== undefined) shared.parts.delete(limit);
+    this.limit = new RouteLimit({ inFlight, unloadedMs, throughput, patienceMs }, shared, now);
+    shared.parts.add(this.limit);
+    shared.update(now);
   }
 }

@@ -3,13 +3,13 @@ import { detach } from '../../core/detach.js';
 const HALF_LIFE_MS = 1000;
 const MAX_TALLIES = 20_000;
 
-/** How many calls of an address or a bearer value have had to wait of late. */
+/** How many requests from an IP address or with a bearer token have recently had to wait. */
 interface Tally {
   all: number;
   critical: number;
 }
 
-/** A caller is as heavy as the heavier of its address and its bearer value, so a new one of either gains nothing. */
+/** A client is as heavy as the heavier of its IP address and its bearer token, so a new one of either gains nothing. */
 export class Weight {
   constructor(
     private readonly address: Tally,
@@ -25,18 +25,18 @@ export class Weight {
   }
 }
 
-/** What each caller has asked of the queue, and what the queue has served. All of it halves each second. */
+/** What each client has asked of the queue, and what the queue has served. All of it halves each second. */
 export class Weights {
   served = 0;
   private readonly tallies = new Map<string, Tally>();
   private halvedAt = -Infinity;
 
-  /** Counts one call. The weight that it returns goes on changing with the caller's later calls. */
+  /** Counts one request. The weight that it returns goes on changing with the client's later requests. */
   add(address: string, bearer: string | undefined, isCritical: boolean): Weight {
     return this.weigh(address, bearer, { all: 1, critical: isCritical ? 1 : 0 });
   }
 
-  /** The same for a call that has been counted, and is back after a turn in which it was not served. */
+  /** The same for a request that has been counted, and is back after a turn in which it was not served. */
   addAgain(address: string, bearer: string | undefined): Weight {
     this.served = Math.max(0, this.served - 1);
     return this.weigh(address, bearer, { all: 0, critical: 0 });

@@ -137,6 +137,42 @@ describe('an overload', () => {
     expect(figuresOf(results, [0, 80_000]).perSecond).toBeGreaterThan(0.85 * 10);
   });
 
+  test('of routes that share a pool, one quick and one slow, starves neither', async () => {
+    const routes = [route('pool', 10, 20, { patienceMs: 4000 }), route('pool', 300, 4, { patienceMs: 4000 })];
+    const disturbances = [surge(0, 100, [5000, 40_000]), surge(1, 20, [5000, 40_000])];
+    const results = await run({ poolSize: 4, endMs: 40_000, routes, disturbances });
+    // The pool can do 48% of the work.
+    for (const route of [0, 1])
+      expect(figuresOf(results, [20_000, 40_000], { route }).inTime).toBeGreaterThan(0.3);
+  });
+
+  test('of two routes with a pool each keeps both pools busy', async () => {
+    const results = await simulator.run(
+      {
+        resources: { small: { size: 1 }, large: { size: 10 } },
+        endMs: 30_000,
+        routes: [route('small', 100, 5), route('large', 50, 100)],
+        disturbances: [surge(0, 45, [3000, 30_000]), surge(1, 160, [3000, 30_000])],
+      },
+      'auto',
+    );
+    expect(figuresOf(results, [15_000, 30_000], { route: 0 }).perSecond).toBeGreaterThan(0.85 * 10);
+    expect(figuresOf(results, [15_000, 30_000], { route: 1 }).perSecond).toBeGreaterThan(0.85 * 200);
+  });
+
+  test('of the pool behind a cache does not hold the cache hits back', async () => {
+    const results = await run(spike(3, { spread: 'cached' }));
+    const hits = results.filter(({ workMs }) => workMs === 0);
+    expect(figuresOf(hits, SPIKE)).toMatchObject(UNHARMED);
+  });
+
+  test('leaves no limit behind for the requests that it has made very slow', async () => {
+    const disturbances = [{ ...slowdown('wait', 30, 10_000, 3000), toMs: 14_000 }];
+    const routes = [route('wait', 1000, 20, { patienceMs: 15_000 })];
+    const results = await run({ endMs: 35_000, routes, disturbances });
+    expect(figuresOf(results, [24_000, 35_000])).toMatchObject(UNHARMED);
+  });
+
   test('sheds low requests first', async () => {
     const routes = [onPool(0.4 * CAPACITY), onPool(1, { priority: 'low' })];
     const results = await run({

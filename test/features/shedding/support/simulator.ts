@@ -22,15 +22,17 @@ export function useSimulator() {
   };
 }
 
-/** The figures of the requests that came in a span of time, and match `filter`. */
+/** The figures of the requests that came in a span of time, and match `filter`. `perSecond` counts its answers. */
 export function figuresOf(results, [fromMs, toMs], filter = {}) {
   const matches = (result) => Object.entries(filter).every(([name, value]) => result[name] === value);
-  const own = results.filter((result) => result.at >= fromMs && result.at < toMs && matches(result));
+  const isWithin = (at) => at >= fromMs && at < toMs;
+  const own = results.filter((result) => isWithin(result.at) && matches(result));
   const served = own.filter(({ isInTime }) => isInTime);
+  const answered = results.filter((it) => it.isInTime && matches(it) && isWithin(it.at + it.latencyMs));
   return {
     shed: own.filter(({ status }) => status === 503).length,
     inTime: served.length / own.length,
-    perSecond: (1000 * served.length) / (toMs - fromMs),
+    perSecond: (1000 * answered.length) / (toMs - fromMs),
     longestMs: Math.max(...served.map(({ latencyMs }) => latencyMs)),
   };
 }

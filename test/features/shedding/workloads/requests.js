@@ -13,6 +13,8 @@ const SPREADS = {
   none: () => 1,
   even: (random) => random.between(0.7, 1.3),
   exponential: (random) => random.exponential(1),
+  /** Four in ten are answered from a cache. */
+  cached: (random) => (random.chance(0.4) ? 0 : 1 / 0.6),
 };
 
 /** How far a disturbance has ramped up at some time, from 0 to 1. */

@@ -38,7 +38,7 @@ export class World {
         (ms, it) => ms * (1 + (it.factor - 1) * strengthOf(it, clock.now)),
         workMs,
       );
-    if (resource === 'cpu') return clock.burn((result.ownMs = slowed()));
+    if (resource === 'cpu' || workMs === 0) return clock.burn((result.ownMs = slowed()));
 
     const pool = this.#pools[resource];
     if (pool.used < workload.resources[resource].size) pool.used++;
