@@ -1,10 +1,10 @@
-import { withoutCode } from './codes.js';
+import { type Coded, withoutCode } from './codes.js';
 
-/** Where the limiter writes its few log lines. */
+/** Where the limiter writes its few log lines. Every warning and error starts with a code. */
 export interface Log {
   log(message: string): void;
-  warn(message: string): void;
-  error(message: string): void;
+  warn(message: Coded): void;
+  error(message: Coded): void;
 }
 
 /**
@@ -26,16 +26,16 @@ export class Notices {
   constructor(private readonly log: Log) {}
 
   /** `topic` stands for a message whose text varies. */
-  warn(message: string, topic = message): void {
+  warn(message: Coded, topic: string = message): void {
     if (this.isNew(topic)) this.log.warn(message);
   }
 
-  error(message: string, topic = message): void {
+  error(message: Coded, topic: string = message): void {
     if (this.isNew(topic)) this.log.error(message);
   }
 
   /** Reports a `problem` with the first error that caused it. */
-  failure(problem: string, error: unknown): void {
+  failure(problem: Coded, error: unknown): void {
     this.error(`${problem}: ${messageOf(error)}`, problem);
   }
 

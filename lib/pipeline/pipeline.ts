@@ -1,4 +1,5 @@
 import type { RefusalResponse } from '../contracts/respond.js';
+import type { Coded } from '../core/codes.js';
 import type { MaybePromise } from '../core/maybe-promise.js';
 import type { RouteTable } from '../routes/route-table.js';
 import type { Route } from '../routes/route.js';
@@ -31,7 +32,7 @@ export interface Feature {
   /** Called once for each route, and adds the steps that the route needs, if any. */
   attach(route: Route, pipeline: PipelineBuilder): void;
   /** Returns the warnings to log at startup. */
-  check?(table: RouteTable): string[];
+  check?(table: RouteTable): Coded[];
   /** Called before the server closes, while requests can still be answered. */
   drain?(): Promise<void>;
   /** Called after the server has closed, and before the store does. */
