@@ -35,7 +35,7 @@ describe.each(ADAPTERS)('capacity.priority on %s', (adapter) => {
   ])("leaves the route's if it %s, and logs one error", async (_name, priority, cause) => {
     const api = await start(priority);
     expect(await orderOf(api, ['/low/c', '/normal/b', '/critical/a'])).toBe('abc');
-    expect(api.logs).toEqual([expect.stringMatching(/^error: capacity.priority failed/)]);
+    expect(api.logs).toEqual([expect.stringMatching(/^error: RL_CALLBACK_FAILED: capacity.priority failed/)]);
     expect(api.logs[0]).toMatch(cause);
   });
 
@@ -54,7 +54,7 @@ describe.each(ADAPTERS)('capacity.priority on %s', (adapter) => {
 test('capacity.priority without a queue gets a warning, and anything but a function throws at startup', async () => {
   const start = (priority) => startApp({ options: { capacity: { maxInFlight: 1, priority } } });
   expect((await start(() => 'low')).logs).toEqual([
-    expect.stringMatching(/^warn: capacity.priority has no effect/),
+    expect.stringMatching(/^warn: RL_PRIORITY_WITHOUT_QUEUE: capacity.priority has no effect/),
   ]);
   await expect(async () => start('low')).rejects.toThrow('capacity.priority must be a function');
 });

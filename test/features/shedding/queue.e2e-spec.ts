@@ -150,7 +150,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
         expect(join).not.toHaveBeenCalled();
         expect(api.logs).toEqual([
           expect.stringMatching(
-            /^warn: @RateLimitPriority on ALL \/low\/:name has no effect.*capacity: 'auto'/,
+            /^warn: RL_PRIORITY_WITHOUT_QUEUE: @RateLimitPriority on ALL \/low\/:name has no effect.*capacity: 'auto'/,
           ),
         ]);
       },

@@ -6,7 +6,7 @@ const simulator = useSimulator();
 
 const SEEDS = Array.from({ length: 36 }, (_, n) => n + 1);
 /** The parts of the property that 'auto' does not meet yet, by seed. docs/capacity.md has the reasons. */
-const KNOWN_MISSES = { 17: ['route'], 27: ['fixed'], 32: ['route'] };
+const KNOWN_MISSES = { 27: ['fixed'], 32: ['route'] };
 
 test.each(SEEDS)(
   "on the workload of seed %i, 'auto' has only the known misses",
