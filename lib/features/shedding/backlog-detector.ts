@@ -8,10 +8,10 @@ const MOST_SIGNS_AT_ONCE = 3;
 /** The rate of starts is that of about this time, and a surge is this many times the usual one. */
 const RATE_MS = 3000;
 const SURGE = 1.5;
-/** In a surge, a backlog that clears in this time is left alone. */
+/** A backlog that clears in this time is left alone. */
 const HARMLESS_MS = 200;
-/** Without a surge, the dependency may just be getting slower, so the delay has to reach this share of `maxWaitMs`. */
-const SHARE_OF_WAIT = 0.6;
+/** Without a surge, the dependency may just be getting slower, so this share of `maxWaitMs` is added. */
+const SHARE_OF_WAIT = 0.55;
 /** A route that would not keep this much of one connection busy is not what fills a pool. */
 const LEAST_WORK = 0.25;
 
@@ -29,8 +29,8 @@ export class BacklogDetector {
   readonly latencies = new Latencies();
   /** How long the last client to give up had waited, if that is among the signs. */
   patienceMs = Infinity;
-  /** The delay inside the app that is no sign of a backlog. */
-  harmlessMs = HARMLESS_MS;
+  /** The extra delay that is tolerated without a surge. */
+  graceMs = 0;
   /** The latency of the newest request that has finished. */
   newestMs = 0;
   private newest = 0;
@@ -102,11 +102,11 @@ export class BacklogDetector {
 
     const isSurge =
       startedSince > SURGE * this.usualRate * latencyMs + SIGNS && throughput * typicalMs > LEAST_WORK;
-    this.harmlessMs = isSurge ? HARMLESS_MS : SHARE_OF_WAIT * this.maxWaitMs;
+    this.graceMs = isSurge ? 0 : SHARE_OF_WAIT * this.maxWaitMs;
     if (!isLate || !isClimbing) return -CANCELS;
     const nextDelayMs =
       Math.min(startedSince, inFlight) / throughput - (isSurge ? usualMs : this.climbFromMs);
-    if (nextDelayMs <= this.harmlessMs) return -1 / SIGNS;
+    if (nextDelayMs <= HARMLESS_MS + this.graceMs) return -1 / SIGNS;
     return Math.min(MOST_SIGNS_AT_ONCE, 1 + nextDelayMs / this.maxWaitMs);
   }
 }

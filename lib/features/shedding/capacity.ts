@@ -10,10 +10,12 @@ import type { RouteLoad } from './route-load.js';
 /** The queue is looked through this often. */
 const TICK_MS = 10;
 /**
- * Requests are started for this long before the loop reads again. Without a queue they would come before all other
- * work of the process, so they get many times as long as that has taken, up to half of `maxWaitMs`.
+ * Requests are started for this long before the loop reads again, since reading and refusing cost less in batches.
+ * While some still lie unread, it is the short time. Without a queue, requests would come before all other work of
+ * the process, so they get many times as long as that has taken, up to half of `maxWaitMs`.
  */
-const SLICE_MS = 2;
+const SLICE_MS = 50;
+const SHORT_SLICE_MS = 2;
 const TIMES_OTHER_WORK = 20;
 
 export interface CapacityHost {
@@ -111,7 +113,7 @@ export class Capacity {
         TIMES_OTHER_WORK * this.loop.otherWorkMs,
         this.controller.settings.maxWaitMs / 2,
       );
-      const untilAt = now + Math.max(SLICE_MS, sliceMs);
+      const untilAt = now + Math.max(this.loop.hasReadAll ? SLICE_MS : SHORT_SLICE_MS, sliceMs);
       for (; now < untilAt && this.canStart(now); now = performance.now()) {
         this.controller.startFirst(now);
         await afterMicrotasks();

@@ -23,6 +23,10 @@ export class EventLoop {
   private hasAccepted = false;
   private catchingUp: Promise<void> | undefined = undefined;
 
+  get hasReadAll(): boolean {
+    return this.behindSince === undefined;
+  }
+
   /** The server has accepted a connection, and may have more. */
   accepted(): void {
     this.hasAccepted = true;

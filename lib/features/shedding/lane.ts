@@ -95,6 +95,11 @@ export class Lane {
     this.lightest = this.waiters.reduce((least, { weight }) => Math.min(least, weight.all), Infinity);
   }
 
+  /** Whether it holds more than the route can serve within `maxWaitMs`, so that no order would serve them all. */
+  get isOverfull(): boolean {
+    return this.waiters.length - 1 > this.maxWaitMs * this.route.bestThroughput;
+  }
+
   isLate(waiter: Waiter | undefined, now: number): boolean {
     return waiter !== undefined && now - waiter.joinedAt >= this.allowedMs;
   }
@@ -138,8 +143,8 @@ export class Lane {
     const waitedMs = now - oldest.joinedAt;
     this.leftAt = now;
     this.route.lose();
-    if (now - this.movedAt > waitedMs / 10 + 2 * this.route.intervalMs) return oldest;
     if (++this.missed > GONE_IN_A_ROW && oldest.ticket.isGone()) this.shortenTo(CUT * waitedMs);
+    if (now - this.movedAt > waitedMs / 10 + 2 * this.route.intervalMs) return oldest;
     const gapMs = (this.waiters[0] ?? oldest).joinedAt - oldest.joinedAt;
     this.shortenTo(this.allowedMs * Math.exp(-gapMs / 2 / (waitedMs + 1)));
     return oldest;

@@ -12,6 +12,7 @@ const FORGETTING = 0.02;
 export class Latencies {
   usualMs = 0;
   recentMs = 0;
+  bestThroughput = 0;
   recentDeviationMs = 0;
   private usualDeviationMs = 0;
   private lowestMs = Infinity;
@@ -50,6 +51,7 @@ export class Latencies {
     this.recentDeviationMs += (deviationMs - this.recentDeviationMs) / (2 * RECENT_REQUESTS);
     this.recentMs += (latencyMs - this.recentMs) / count;
     this.recentInFlight += (inFlight - this.recentInFlight) / count;
+    this.bestThroughput = Math.max(this.bestThroughput, this.throughput);
   }
 
   /** Takes a latency as usual. With many in flight that goes slower, so that it always takes several latencies. */

@@ -49,6 +49,7 @@ export class Queue {
     lane.add({ ticket, joinedAt: now, weight });
     this.waiting.add(lane);
     if (++this.size > this.maxSize) this.shedOldest(this.lastLane(), now);
+    else if (lane.isOverfull) this.shedOldest(lane, now);
     this.shedLate(lane, SHED_PER_ARRIVAL, now);
   }
 

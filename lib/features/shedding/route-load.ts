@@ -43,6 +43,11 @@ export class RouteLoad {
     return isKnown ? 1 / throughput : 0;
   }
 
+  /** The most requests per millisecond that it has been seen to finish. */
+  get bestThroughput(): number {
+    return this.detector.latencies.bestThroughput || Infinity;
+  }
+
   hasRoom(now: number): boolean {
     this.update(now);
     return this.limit === undefined || this.limit.hasRoom(now);
@@ -114,7 +119,7 @@ export class RouteLoad {
     shared.update(now);
     if (shared.parts.size === 0) {
       shared.delayMs = detector.newestMs - unloadedMs;
-      shared.graceMs = detector.harmlessMs;
+      shared.graceMs = detector.graceMs;
     }
     if (patienceMs < Infinity) shared.graceMs = 0;
     if (limit !== undefined) shared.parts.delete(limit);

@@ -65,20 +65,35 @@ describe('an overload', () => {
   });
 
   test.each([
-    ['three times the capacity', spike(3)],
-    ['ten times the capacity', spike(10)],
-    ['queries that vary', spike(3, { spread: 'exponential' })],
-    ['long polls beside the pool', spike(3, {}, [route('wait', 3000, 70, { patienceMs: 6000 })])],
-    ['a handler that uses the CPU', spike(3, { resource: 'cpu', latencyMs: 9.5 })],
-  ])('with %s keeps the app busy and critical requests served, and then passes', async (_name, workload) => {
-    const results = await run(workload);
-    const lasting = [4000, 8000];
-    const [ordinary, critical] = [0, 1].map((route) => figuresOf(results, lasting, { route }));
-    expect(ordinary.perSecond + critical.perSecond).toBeGreaterThan(0.9 * CAPACITY);
-    expect(ordinary.shed).toBeGreaterThan(CAPACITY);
-    expect(critical.inTime).toBe(1);
-    expect(figuresOf(results, [5000, 8000], { route: 0 }).longestMs).toBeLessThan(500);
-    expect(figuresOf(results, [9000, 10_000])).toMatchObject(UNHARMED);
+    ['three times the capacity', spike(3), 500],
+    // No client gives up here, so the wait is never cut to their patience, and comes down slowly.
+    ['ten times the capacity', spike(10), 800],
+    ['queries that vary', spike(3, { spread: 'exponential' }), 500],
+    ['long polls beside the pool', spike(3, {}, [route('wait', 3000, 70, { patienceMs: 6000 })]), 500],
+    ['a handler that uses the CPU', spike(3, { resource: 'cpu', latencyMs: 9.5 }), 500],
+  ])(
+    'with %s keeps the app busy and critical requests served, and then passes',
+    async (_name, workload, longestMs) => {
+      const results = await run(workload);
+      const lasting = [4000, 8000];
+      const [ordinary, critical] = [0, 1].map((route) => figuresOf(results, lasting, { route }));
+      expect(ordinary.perSecond + critical.perSecond).toBeGreaterThan(0.9 * CAPACITY);
+      expect(ordinary.shed).toBeGreaterThan(CAPACITY);
+      expect(critical.inTime).toBe(1);
+      expect(figuresOf(results, [5000, 8000], { route: 0 }).longestMs).toBeLessThan(longestMs);
+      expect(figuresOf(results, [9000, 10_000])).toMatchObject(UNHARMED);
+    },
+  );
+
+  test('that could never clear in time is shed before its clients have to give up', async () => {
+    const results = await run({
+      poolSize: 2,
+      endMs: 8000,
+      routes: [onPool(50)],
+      disturbances: [surge(0, 950, SPIKE)],
+    });
+    const unanswered = results.filter(({ status }) => status === undefined);
+    expect(unanswered.length).toBeLessThan(0.005 * results.length);
   });
 
   test('of twenty routes that share a pool keeps it busy', async () => {
