@@ -23,5 +23,6 @@ export const SECTIONS = {
   fleet: { file: 'client/fleet.js', seconds: 55 },
   overload: { file: 'overload/index.js' },
   workloads: { file: 'overload/generated.js' },
+  realtime: { file: 'overload/real-time.js' },
   calls: { file: 'setups/index.js' },
 };

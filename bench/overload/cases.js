@@ -1,5 +1,6 @@
 // A case has a `name` for --only, a `title` for the tables, and `flows(capacity)`, its traffic until `endMs`.
 // `disturb(server)` runs beside the traffic. `peers` are the limiters that are measured beside 'auto'.
+// All run on Fastify, and 'auto' also on the other adapters if the case `isOnEveryAdapter`.
 import { setTimeout } from 'node:timers/promises';
 import { batch, crowd, lasting, poll, poller, retryingCrowd, rush, steady, tenants } from './traffic.js';
 
@@ -40,6 +41,7 @@ const plain = (workload, { times, mode }) =>
     workload,
     times,
     mode,
+    isOnEveryAdapter: true,
   });
 
 export const SPIKES = [

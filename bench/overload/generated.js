@@ -4,16 +4,19 @@ import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { PARTS } from '../../test/features/shedding/workloads/judge.js';
 import { fixed, median, table } from '../support/figures.js';
+import { track } from '../support/processes.js';
 
 const SEEDS = Number(process.env.SEEDS ?? 1000);
+/** The controller was tuned on the seeds up to 2,000. */
+export const FIRST_SEED = Number(process.env.FIRST_SEED ?? 10_001);
 const WORKER = new URL('../../test/features/shedding/workloads/worker.js', import.meta.url);
 
 const LABELS = {
-  total: 'In total, against no limit',
-  route: 'On the worst route of the highest priority, against no limit',
-  needless: 'Not shed, if no limit serves all in time',
-  fixed: 'In a lasting overload, against the best `maxInFlight`',
-  recovery: 'After a disturbance, against none',
+  total: 'Total, against no limit',
+  route: 'Worst top-priority route, against no limit',
+  needless: 'Not shed needlessly',
+  fixed: 'Lasting overload, against the best `maxInFlight`',
+  recovery: 'After a disturbance, against no disturbance',
 };
 
 const percent = (share) => `${fixed(100 * share)}%`;
@@ -24,25 +27,33 @@ export function tableOf(reports) {
     const worst = judged.reduce((one, other) => (figureOf(other) < figureOf(one) ? other : one));
     return {
       'Requests served in time': LABELS[name],
-      Aim: percent(least),
+      Goal: percent(least),
       Median: percent(median(judged.map(figureOf))),
-      'Workloads below the aim': `${judged.filter((it) => figureOf(it) < least).length} of ${fixed(judged.length)}`,
+      'Workloads below the goal': `${judged.filter((it) => figureOf(it) < least).length} of ${fixed(judged.length)}`,
       Worst: `${percent(figureOf(worst))} (seed ${worst.seed})`,
     };
   });
   return table(rows);
 }
 
+export function startSimulator() {
+  const worker = fork(WORKER, { serialization: 'advanced' });
+  return {
+    stop: track(worker),
+    async judge(seed) {
+      worker.send(['judge', seed]);
+      return (await once(worker, 'message'))[0];
+    },
+  };
+}
+
 export async function workloads() {
   const reports = [];
-  let next = 1;
+  let next = FIRST_SEED;
   async function work() {
-    const worker = fork(WORKER, { serialization: 'advanced' });
-    while (next <= SEEDS) {
-      worker.send(['judge', next++]);
-      reports.push((await once(worker, 'message'))[0]);
-    }
-    worker.kill();
+    const simulator = startSimulator();
+    while (next < FIRST_SEED + SEEDS) reports.push(await simulator.judge(next++));
+    await simulator.stop();
   }
   await Promise.all(Array.from({ length: availableParallelism() }, work));
   return { text: tableOf(reports.sort((one, other) => one.seed - other.seed)) };

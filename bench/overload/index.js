@@ -1,12 +1,11 @@
 // Spikes and calm cases from an open loop, each against a fresh server.
 import assert from 'node:assert/strict';
-import { table } from '../support/figures.js';
 import { undisturbed } from '../support/steal.js';
 import { CALMS, CASES } from './cases.js';
 import { measureCost } from './cost.js';
 import { closedLoop, openLoop, startGenerator, startServer } from './load.js';
 import { plotSpike } from './plot.js';
-import { adaptersOf, costRow, lineOf, tables, timelineText } from './report.js';
+import { adaptersOf, costText, lineOf, tables, timelineText } from './report.js';
 import { forgetAll, save, saved } from './results.js';
 import { scoreCalm, scoreSpike, timelineOf } from './score.js';
 
@@ -16,7 +15,7 @@ const OUTCOMES = [200, 503, 'timeout', 'error'];
 
 const RUNS = CASES.flatMap((scenario) =>
   [...scenario.peers, 'auto'].flatMap((limiter) =>
-    adaptersOf(limiter).map((adapter) => ({
+    adaptersOf(scenario, limiter).map((adapter) => ({
       scenario,
       limiter,
       adapter,
@@ -82,7 +81,7 @@ async function measureAll(redis, { only = '', verbose }) {
   await generator.stop();
   if (isChosen(COST)) {
     save(COST, await measureCost('Fastify'));
-    console.log(table([costRow('Fastify', saved(COST))]));
+    console.log(costText(saved(COST)));
   }
 }
 

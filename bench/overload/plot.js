@@ -8,8 +8,8 @@ const BAR_MS = 500;
 const sum = (steps, name) => steps.reduce((total, step) => total + step[name], 0);
 
 const MEASURES = {
-  'Calls answered in time, as a share of the capacity': (steps) => sum(steps, 'goodput') / steps.length,
-  'Critical calls answered in time': (steps) =>
+  'Requests answered in time, as a share of the capacity': (steps) => sum(steps, 'goodput') / steps.length,
+  'Critical requests answered in time': (steps) =>
     (100 * sum(steps, 'criticalServed')) / sum(steps, 'criticalSent'),
 };
 

@@ -1,7 +1,7 @@
 // A run as one line, and the saved results as tables.
 import { ADAPTERS } from '../support/only.js';
 import { fixed, median, spread, table } from '../support/figures.js';
-import { CALMS, PEERS, SPIKE, SPIKES, TENANTS } from './cases.js';
+import { CALMS, SPIKE, SPIKES, TENANTS } from './cases.js';
 import { saved } from './results.js';
 
 /** A generator that sent one call in a hundred later than this has fallen behind. */
@@ -63,65 +63,62 @@ export function timelineText(timeline) {
     .join('\n');
 }
 
-export const adaptersOf = (limiter) => (limiter === 'under-pressure' ? ['Fastify'] : ADAPTERS);
+export const adaptersOf = ({ isOnEveryAdapter }, limiter) =>
+  isOnEveryAdapter && limiter === 'auto' ? ADAPTERS : ['Fastify'];
 
-/** One figure for each adapter. */
-function cell({ name, peers }, limiter, show) {
-  if (limiter !== 'auto' && !peers.includes(limiter)) return '';
-  return adaptersOf(limiter)
-    .map((adapter) => saved([limiter, adapter, name]))
-    .map((result) => (result ? `${show(result)}${fellBehind(result) ? '†' : ''}` : '–'))
-    .join(' / ');
+function cell({ name }, limiter, show, adapter = 'Fastify') {
+  const result = saved([limiter, adapter, name]);
+  return result ? `${show(result)}${fellBehind(result) ? '†' : ''}` : '';
 }
 
-const byLimiter = (scenario, show, limiters = [...PEERS, 'auto']) =>
-  Object.fromEntries(limiters.map((limiter) => [HEADINGS[limiter], cell(scenario, limiter, show)]));
+const byLimiter = (scenario, show) =>
+  Object.fromEntries(
+    Object.keys(HEADINGS).map((limiter) => [HEADINGS[limiter], cell(scenario, limiter, show)]),
+  );
 
-const served = (heading, scenarios, figure) =>
-  scenarios.map((scenario) => ({
-    [heading]: scenario.title,
-    ...byLimiter(scenario, (result) => percent(result[figure])),
-  }));
-
-export function costRow(adapter, { defaultMicros, autoMicros, overDefault, overMaxInFlight }) {
-  const times = (byPair) => spread(byPair.flat(), 3, byPair.map(median));
+function spikeRow(scenario) {
+  const shares = ({ goodput, critical }) => `${percent(goodput)}/${percent(critical)}`;
+  const others = ADAPTERS.filter((adapter) => adapter !== 'Fastify');
   return {
-    'A request that does not queue': adapter,
-    'CPU by default, µs': fixed(defaultMicros, 1),
-    "With `'auto'`, µs": fixed(autoMicros, 1),
-    'Times the default': times(overDefault),
-    'Times `maxInFlight`': times(overMaxInFlight),
+    'Goodput/critical, %': scenario.title,
+    ...byLimiter(scenario, shares),
+    ...Object.fromEntries(
+      others.map((adapter) => [`On ${adapter}`, cell(scenario, 'auto', shares, adapter)]),
+    ),
+    'p99/recovery, ms': cell(
+      scenario,
+      'auto',
+      (it) => `${it.p99Ms?.toFixed() ?? '–'}/${recovery(it.recoveryMs)}`,
+    ),
   };
 }
 
+function calmText() {
+  const resultsOf = (limiter) => CALMS.flatMap(({ name }) => saved([limiter, 'Fastify', name]) ?? []);
+  const failedBy = (limiter) =>
+    fixed(resultsOf(limiter).reduce((sum, it) => sum + it.refused + it.timeouts + it.errors, 0));
+  return (
+    `In ${resultsOf('auto').length} disturbances without overload, such as pauses and bursts, \`'auto'\` failed ` +
+    `${failedBy('auto')} requests and under-pressure ${failedBy('under-pressure')}.`
+  );
+}
+
+export function costText({ defaultMicros, overDefault, overMaxInFlight }) {
+  const times = (byPair) => spread(byPair.flat(), 2, byPair.map(median));
+  return (
+    `With \`'auto'\`, a request that does not queue takes ${times(overDefault)} times the default's ` +
+    `${fixed(defaultMicros)} µs of CPU, and ${times(overMaxInFlight)} times that of \`maxInFlight\`.`
+  );
+}
+
 export function tables() {
-  const goodput = served('Goodput, %', SPIKES, 'goodput').map((row, n) => ({
-    ...row,
-    "p99 of `'auto'`, ms": cell(SPIKES[n], 'auto', ({ p99Ms }) => p99Ms?.toFixed() ?? '–'),
-    'Its recovery, ms': cell(SPIKES[n], 'auto', ({ recoveryMs }) => recovery(recoveryMs)),
+  const tenants = TENANTS.map((scenario) => ({
+    'Light clients served in time, %': scenario.title,
+    ...byLimiter(scenario, ({ light }) => percent(light)),
   }));
-  const calm = CALMS.map((scenario) => ({
-    'Refusals without overload': scenario.title,
-    ...byLimiter(scenario, ({ refused }) => fixed(refused), ['under-pressure', 'auto']),
-    "Unanswered by `'auto'`": cell(scenario, 'auto', ({ timeouts, errors }) => fixed(timeouts + errors)),
-  }));
+  const all = [SPIKES.map(spikeRow), tenants].map(table);
+  if (all.join().includes('†'))
+    all.push(`† The load generator sent over 1% of the requests more than ${MAX_LATE_MS} ms late.`);
   const cost = saved(['auto', 'Fastify', 'cost']);
-  const capacity = (workload) =>
-    ADAPTERS.map((adapter) => saved(['capacity', adapter, workload])?.toFixed() ?? '–').join(' / ');
-  const all = [
-    goodput,
-    served('Critical calls served in time, %', SPIKES, 'critical'),
-    served('Light tenants served in time, %', TENANTS, 'light'),
-    calm,
-    ...(cost ? [[costRow('Fastify', cost)]] : []),
-  ].map(table);
-  const legend = [
-    `Three figures are for ${ADAPTERS.join(' / ')}; under-pressure is for Fastify alone.`,
-    `The capacity, in calls a second, was ${capacity('cpu')} for the CPU, ${capacity('pool')} for the pool,`,
-    `and ${capacity('await-cpu')} for CPU after the \`await\`.`,
-    ...(all.join().includes('†')
-      ? [`† The generator sent over 1% of the calls more than ${MAX_LATE_MS} ms late.`]
-      : []),
-  ];
-  return [legend.join('\n'), ...all].join('\n\n');
+  return [...all, calmText(), ...(cost ? [costText(cost)] : [])].join('\n\n');
 }
