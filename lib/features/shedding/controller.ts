@@ -11,10 +11,11 @@ export class Controller {
   readonly overload = new Overload();
   readonly queue: Queue;
   inFlight = 0;
-  private readonly limit = new SharedLimit();
+  private readonly limit: SharedLimit;
   private readonly routes = new Map<string, RouteLoad>();
 
   constructor(readonly settings: CapacitySettings) {
+    this.limit = new SharedLimit(settings.maxWaitMs);
     this.queue = new Queue(settings.maxWaitMs, this.overload);
   }
 

@@ -97,6 +97,7 @@ export class RouteLimit {
   start(flight: Flight): void {
     const { shared } = this;
     this.startedAt = flight.startedAt;
+    shared.waitedMs = flight.waitedMs;
     flight.isProbe = !this.hasRoomAfter(0);
     if (flight.isProbe) this.openProbes++;
     this.inFlight++;

@@ -90,7 +90,8 @@ export class RouteLoad {
     }
     const isDelayedByOthers = sharing.add(latencyMs, detector.latencies, limit ? 0 : shared.delayMs);
     detector.finish(flight, latencyMs, this.inFlight);
-    if (!isDelayedByOthers) detector.learn(flight, latencyMs);
+    if (isDelayedByOthers) shared.noteOvertaking();
+    else detector.learn(flight, latencyMs);
     this.limitIfBacklogged(flight, now);
   }
 
@@ -117,10 +118,7 @@ export class RouteLoad {
     const patienceMs = Math.min(detector.patienceMs, limit?.backlog.patienceMs ?? Infinity);
 
     shared.update(now);
-    if (shared.parts.size === 0) {
-      shared.delayMs = detector.newestMs - unloadedMs;
-      shared.graceMs = detector.graceMs;
-    }
+    if (shared.parts.size === 0) shared.begin(detector.newestMs - unloadedMs, detector.graceMs);
     if (patienceMs < Infinity) shared.graceMs = 0;
     if (limit !== undefined) shared.parts.delete(limit);
     this.limit = new RouteLimit({ inFlight, unloadedMs, throughput, patienceMs }, shared, now);

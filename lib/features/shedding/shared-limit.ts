@@ -2,6 +2,9 @@ import type { RouteLimit } from './route-limit.js';
 
 /** The shared delay is the mean over about this many requests. */
 const RECENT_REQUESTS = 4;
+/** Requests that are being overtaken wait for the first share of `maxWaitMs` in the queue, and for the second inside. */
+const OVERTAKEN_SHARE = 0.2;
+const GRACE_SHARE = 0.55;
 
 /**
  * The one limit for all the routes that have a backlog, which is the sum of their parts. Their requests take turns in
@@ -20,7 +23,20 @@ export class SharedLimit {
   slackMs = 0;
   /** The highest value, without the grace, since a route's unloaded latency was last corrected. */
   peak = 0;
+  /** How long the last request to start had waited in the queue. */
+  waitedMs = 0;
+  private hasLost = false;
   private updatedAt = 0;
+
+  constructor(private readonly maxWaitMs: number) {}
+
+  /** The first route has a backlog. */
+  begin(delayMs: number, graceMs: number): void {
+    this.delayMs = delayMs;
+    this.graceMs = graceMs;
+    this.waitedMs = 0;
+    this.hasLost = false;
+  }
 
   /** Brings it up to `now`. Call it before and after the requests in flight change. */
   update(now: number): void {
@@ -53,8 +69,15 @@ export class SharedLimit {
     this.delayMs += (delayMs - this.delayMs) / RECENT_REQUESTS;
   }
 
+  /** A route that bypasses the limit seems to share its pool, and so overtakes the requests in the queue. */
+  noteOvertaking(): void {
+    if (!this.hasLost && this.waitedMs > OVERTAKEN_SHARE * this.maxWaitMs)
+      this.graceMs = GRACE_SHARE * this.maxWaitMs;
+  }
+
   /** Most of the grace is gone once as many requests have been lost as may be in flight. */
   noteLoss(): void {
+    this.hasLost = true;
     this.graceMs -= this.graceMs / Math.max(RECENT_REQUESTS, this.value / 2);
   }
 }

@@ -4,7 +4,8 @@ import { missesOf } from './workloads/judge.js';
 
 const simulator = useSimulator();
 
-const SEEDS = Array.from({ length: 36 }, (_, n) => n + 1);
+/** In the last, a slow route overtakes the queue of a quick one on their shared pool. */
+const SEEDS = [...Array.from({ length: 36 }, (_, n) => n + 1), 820];
 /** The parts of the property that 'auto' does not meet yet, by seed. docs/capacity.md has the reasons. */
 const KNOWN_MISSES = { 27: ['fixed'], 32: ['route'] };
 
