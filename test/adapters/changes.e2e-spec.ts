@@ -116,7 +116,7 @@ const FAILS = [
     ['graphql-ws/dist/use/ws.js', '{ socket, request }', '{ socket, upgrade: request }']],
   ['graphql-ws does not show the document to the context option', { ...apollo, calls: 'document' }, 'graphql-ws', 'document',
     ['error', 'error', REFUSED], ['graphql-ws/dist/server-', 'context(ctx, id, payload, execArgs)', 'context(ctx, id, payload)']],
-  ['subscriptions-transport-ws renames upgradeReq', { ...apollo, calls: 'legacy', nest11: true }, 'with subscriptions-transport-ws', 'upgradeReq',
+  ['subscriptions-transport-ws renames upgradeReq', { ...apollo, calls: 'legacy', nest11: true }, 'of subscriptions-transport-ws', 'upgradeReq',
     ['error', 'error', 'error'], rename('subscriptions-transport-ws/dist/server.js', 'upgradeReq')],
   ['a WebSocket adapter is set by another way', gateway, websockets, 'bindClientConnect()', ['exception', 'exception', 'exception'],
     [`${core}/nest-application.js`, 'this.config.setIoAdapter(adapter)', 'this.config.ioAdapter = adapter']],
