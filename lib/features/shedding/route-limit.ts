@@ -1,5 +1,5 @@
 import type { Flight } from './flight.js';
-import type { SharedLimit } from './shared-limit.js';
+import type { Part, SharedLimit } from './shared-limit.js';
 
 /** What is known of a route when its backlog is found. */
 export interface Backlog {
@@ -29,7 +29,7 @@ const CALM_MS = 1000;
  * Little's law, that grows while they are quicker than the target and shrinks while they are slower. This keeps a
  * dependency busy, and the rest of the backlog in the queue.
  */
-export class RouteLimit {
+export class RouteLimit implements Part {
   unloadedMs: number;
   /** The requests in flight, without the stragglers. */
   inFlight: number;

@@ -1,4 +1,14 @@
-import type { RouteLimit } from './route-limit.js';
+/** One route's part of the limit, as `RouteLimit` explains it. */
+export interface Part {
+  readonly value: number;
+  readonly strictValue: number;
+  readonly inFlight: number;
+  readonly targetMs: number;
+  readonly unloadedMs: number;
+  age(fading: number, now: number): void;
+  isNeeded(now: number): boolean;
+  checkReached(): void;
+}
 
 /** The shared delay is the mean over about this many requests. */
 const RECENT_REQUESTS = 4;
@@ -11,7 +21,7 @@ const GRACE_SHARE = 0.55;
  * the queue's order, as they would in a pool that they share. All other routes bypass it.
  */
 export class SharedLimit {
-  readonly parts = new Set<RouteLimit>();
+  readonly parts = new Set<Part>();
   value = 0;
   inFlight = 0;
   /** How long requests have lately waited inside the app. */
