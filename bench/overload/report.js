@@ -112,9 +112,11 @@ export function costText({ defaultMicros, overDefault, overMaxInFlight }) {
 }
 
 export function tables() {
+  const light = (scenario, limiter) => cell(scenario, limiter, (result) => percent(result.light));
   const tenants = TENANTS.map((scenario) => ({
     'Light clients served in time, %': scenario.title,
-    ...byLimiter(scenario, ({ light }) => percent(light)),
+    "`'auto'`": light(scenario, 'auto'),
+    'The three others': scenario.peers.map((limiter) => light(scenario, limiter)).join('/'),
   }));
   const all = [SPIKES.map(spikeRow), tenants].map(table);
   if (all.join().includes('†'))

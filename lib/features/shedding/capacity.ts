@@ -10,13 +10,17 @@ import type { RouteLoad } from './route-load.js';
 /** The queue is looked through this often. */
 const TICK_MS = 10;
 /**
- * Requests are started for this long before the loop reads again, since reading and refusing cost less in batches.
- * While some still lie unread, it is the short time. Without a queue, requests would come before all other work of
- * the process, so they get many times as long as that has taken, up to half of `maxWaitMs`.
+ * Requests are started for this long before the loop reads again. Without a queue they would come before all other
+ * work of the process, so they get many times as long as that has taken, up to half of `maxWaitMs`.
  */
-const SLICE_MS = 50;
-const SHORT_SLICE_MS = 2;
+const SLICE_MS = 2;
 const TIMES_OTHER_WORK = 20;
+/**
+ * Reading and refusing cost less in batches, so while nothing lies unread, a batch may take longer than a slice. It is
+ * small, since hundreds of asynchronous handlers could start in that time, before any has shown a backlog.
+ */
+const BATCH_REQUESTS = 16;
+const BATCH_MS = 50;
 
 export interface CapacityHost {
   isEnforced(): boolean;
@@ -113,8 +117,10 @@ export class Capacity {
         TIMES_OTHER_WORK * this.loop.otherWorkMs,
         this.controller.settings.maxWaitMs / 2,
       );
-      const untilAt = now + Math.max(this.loop.hasReadAll ? SLICE_MS : SHORT_SLICE_MS, sliceMs);
-      for (; now < untilAt && this.canStart(now); now = performance.now()) {
+      const sliceEndAt = now + Math.max(SLICE_MS, sliceMs);
+      const batchEndAt = this.loop.hasReadAll ? now + BATCH_MS : now;
+      for (let started = 0; this.canStart(now); started++, now = performance.now()) {
+        if (now >= sliceEndAt && (now >= batchEndAt || started >= BATCH_REQUESTS)) break;
         this.controller.startFirst(now);
         await afterMicrotasks();
       }
