@@ -1,22 +1,11 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
 import { redisStore } from 'nestjs-scoped-rate-limit';
-import { Clock } from '../../lib/core/clock.js';
 import { memoryStore } from '../../lib/stores/memory/memory-store.js';
 import { useRedis } from '../support/redis.js';
 import { useStores } from '../support/stores.js';
+import { withStore } from './with-store.js';
 import { hitOf, hitsOfEachMeter } from './support.js';
-
-async function withStore(factory, run) {
-  const clock = Object.assign(new Clock(), { heldMs: 1_800_000_000_000 });
-  const store = factory({ clock, evicted: () => {} });
-  await store.open?.();
-  try {
-    await run(store, clock);
-  } finally {
-    await store.close();
-  }
-}
 
 const step = fc.record({
   gapMs: fc.nat(2500),

@@ -1,12 +1,11 @@
 import { describe, expect, test } from '@jest/globals';
 import fc from 'fast-check';
-import { Clock } from '../../lib/core/clock.js';
 import { useStores } from '../support/stores.js';
 import { ReferenceModel } from './reference-model.js';
+import { withStore } from './with-store.js';
 
 const WINDOWS_MS = [50, 1000, 60_000, 86_400_000];
 /** A multiple of every window's slot, so that the stores and the model cut their slots alike. */
-const START_MS = 20_000 * 86_400_000;
 
 const budgetsOf = (meters) =>
   fc.array(
@@ -56,17 +55,6 @@ const step = fc.record({
   /** A share of one of the windows; often none, so that steps fall into one batch. */
   wait: fc.constantFrom(0, 0, 0, 0.001, 0.02, 0.1, 0.25, 0.5, 1),
 });
-
-async function withStore(factory, run) {
-  const clock = Object.assign(new Clock(), { heldMs: START_MS });
-  const store = factory({ clock, evicted: () => {} });
-  await store.open?.();
-  try {
-    await run(store, clock);
-  } finally {
-    await store.close();
-  }
-}
 
 const visible = (outcomes) =>
   outcomes.map(({ receipt, ...rest }) => ({ ...rest, spent: receipt !== undefined }));
