@@ -2,9 +2,10 @@
 import { EventLoop } from './event-loop.js';
 import { Duplex } from 'node:stream';
 import { createApp, textOf } from './app.js';
+import { Connections } from './connections.js';
 import { World } from './world.js';
 
-/** What it costs the process to read a request, and to write an answer. */
+/** What it costs the process to accept a connection, to read a request, and to write an answer. */
 const IO_MS = 0.05;
 
 class Socket extends Duplex {
@@ -26,32 +27,33 @@ export async function simulate(workload, requests, capacity) {
   const world = new World(workload, loop);
   const results = requests.map(() => ({}));
   const app = await createApp(workload, capacity, (index) => world.serve(requests[index], results[index]));
-  const idle = [];
-  let open = requests.length;
-
-  function connect() {
+  const sockets = [];
+  const connections = new Connections(loop, () => {
     const socket = new Socket();
+    sockets.push(socket);
+    loop.burn(IO_MS);
     app.getHttpServer().emit('connection', socket);
     return socket;
-  }
+  });
+  let open = requests.length;
 
   function send(index) {
     const { at, patienceMs } = requests[index];
-    const socket = idle.pop() ?? connect();
-    const givingUp = loop.input(at + patienceMs, () => {
-      open--;
-      socket.destroy();
-    });
-    socket.onAnswer = (status) => {
+    const givesUpAt = at + patienceMs;
+    const givingUp = loop.input(givesUpAt, () => open--);
+    connections.send(requests[index], (socket) => {
+      const closing = loop.input(givesUpAt, () => socket.destroy());
+      socket.onAnswer = (status) => {
+        loop.burn(IO_MS);
+        if (loop.now > givesUpAt) return;
+        givingUp.isCancelled = closing.isCancelled = true;
+        open--;
+        Object.assign(results[index], { status, latencyMs: loop.now - at });
+        connections.keep(socket);
+      };
       loop.burn(IO_MS);
-      if (loop.now > givingUp.at) return;
-      givingUp.isCancelled = true;
-      open--;
-      Object.assign(results[index], { status, latencyMs: loop.now - at });
-      loop.setImmediate(() => idle.push(socket));
-    };
-    loop.burn(IO_MS);
-    socket.push(textOf(requests[index], index));
+      socket.push(textOf(requests[index], index));
+    });
   }
 
   loop.input(0, () => world.start());
@@ -59,7 +61,7 @@ export async function simulate(workload, requests, capacity) {
     loop.input(requests[index].at, () => send(index));
   await loop.run(() => open === 0);
   world.stop();
-  for (const socket of idle) socket.destroy();
+  for (const socket of sockets) socket.destroy();
   await app.close();
   return results;
 }
