@@ -121,8 +121,9 @@ export class Capacity {
       const batchEndAt = this.loop.hasReadAll ? now + BATCH_MS : now;
       for (let started = 0; this.canStart(now); started++, now = performance.now()) {
         if (now >= sliceEndAt && (now >= batchEndAt || started >= BATCH_REQUESTS)) break;
-        this.controller.startFirst(now);
+        const route = this.controller.startFirst(now);
         await afterMicrotasks();
+        route?.noteStart(performance.now() - now);
       }
     } while (this.canStart(performance.now()));
     this.isStarting = false;

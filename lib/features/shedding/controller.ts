@@ -58,8 +58,10 @@ export class Controller {
     this.queue.add(route, ticket, now);
   }
 
-  /** Starts the first in order of those that `mayStart`, if there is one. */
-  startFirst(now: number, mayStart = (route: RouteLoad) => this.hasRoom(route, now)): void {
-    for (let lane; (lane = this.queue.next(mayStart, now));) if (this.queue.start(lane, now)) return;
+  /** Starts the first in order of those that `mayStart`, if there is one, and returns its route. */
+  startFirst(now: number, mayStart = (route: RouteLoad) => this.hasRoom(route, now)): RouteLoad | undefined {
+    for (let lane; (lane = this.queue.next(mayStart, now));)
+      if (this.queue.start(lane, now)) return lane.route;
+    return undefined;
   }
 }

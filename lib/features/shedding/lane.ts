@@ -1,6 +1,7 @@
 import type { Priority } from '../../policy/priority.js';
-import { Patience } from './patience.js';
+import { Losses } from './losses.js';
 import type { RouteLoad } from './route-load.js';
+import { Waits } from './waits.js';
 import type { Weight } from './weights.js';
 
 export type WaitEnd = 'started' | 'shed' | 'gone';
@@ -26,33 +27,18 @@ export interface Waiter {
 
 /** A client that has had over this many times as many requests queued as another waits behind it. */
 export const HEAVY = 4;
-/** Under lasting overload, the wait comes down to this for each priority. */
-const SHORTEST_WAITS_MS = [500, 100, 100];
-/** When so many clients in a row give up just before their turn, the allowed wait is cut to a share of theirs. */
-const GONE_IN_A_ROW = 32;
-const CUT = 0.8;
-/** The allowed wait recovers this many times as fast as time passes while nobody waits. */
-const RECOVERY = 2;
-/** The clients' patience is known to about this share, and this time. */
-const PATIENCE_ERROR = 0.1;
-const PATIENCE_ERROR_MS = 50;
+/** Between lanes, waiting `maxWaitMs` longer counts as much as losing this share more of the requests. */
+const WAIT_AS_LOSS = 0.1;
 
-/**
- * The requests of one route and one priority that wait, oldest first, and how long they may. That starts at
- * `maxWaitMs`, and comes down only as requests are lost that would have been lost without a queue too.
- */
+/** The requests of one route and one priority that wait, oldest first. */
 export class Lane {
   waiters: Waiter[] = [];
-  private allowedMs: number;
-  /** When a waiter last left it, and when one last had its turn. */
+  readonly losses = new Losses();
+  private readonly waits: Waits;
+  /** When a waiter last left it. */
   private leftAt = 0;
-  private movedAt = -Infinity;
   /** No waiter is lighter. */
   private lightest = Infinity;
-  private readonly patience = new Patience();
-  /** Since it was last empty: whether a request was served too late, and how many in a row missed their turn. */
-  private hasServedLate = false;
-  private missed = 0;
 
   constructor(
     readonly route: RouteLoad,
@@ -60,35 +46,27 @@ export class Lane {
     readonly hasHadTurn: boolean,
     private readonly maxWaitMs: number,
   ) {
-    this.allowedMs = maxWaitMs;
+    this.waits = new Waits(route, level, maxWaitMs);
   }
 
   add(waiter: Waiter): void {
-    if (this.waiters.length === 0) {
-      const emptyMs = waiter.joinedAt - this.leftAt;
-      this.allowedMs = Math.min(this.maxWaitMs, this.allowedMs + RECOVERY * emptyMs);
-      if (emptyMs > this.maxWaitMs) this.patience.forget();
-      this.hasServedLate = false;
-      this.missed = 0;
-    }
+    if (this.waiters.length === 0) this.waits.recover(waiter.joinedAt - this.leftAt);
     this.waiters.push(waiter);
     this.lightest = Math.min(this.lightest, waiter.weight.all);
   }
 
   /**
-   * The oldest waiter whose client is not heavy. One that would not finish in time is passed over, but not shed: its
-   * client may prove more patient than the others. If none would finish in time, the newest has the best chance.
+   * The oldest waiter whose client is not heavy, within the preferred wait if there is one. One that would not finish in
+   * time is passed over, but not shed. If none would finish in time, the newest has the best chance.
    */
   first(now: number): Waiter {
-    const { waiters, route } = this;
-    const isLight = ({ weight }: Waiter): boolean => weight.all <= HEAVY * this.lightest;
-    if (!waiters.some(isLight)) this.reweigh();
-    const goneFromMs = (1 - PATIENCE_ERROR) * this.patience.ms - PATIENCE_ERROR_MS - route.longLatencyMs;
-    const patientFromMs = this.patience.ms + PATIENCE_ERROR_MS;
-    const lateFromMs = this.hasServedLate ? this.maxWaitMs - route.delayMs : Infinity;
-    const isInTime = (waitedMs: number): boolean =>
-      waitedMs <= lateFromMs && (waitedMs <= goneFromMs || waitedMs >= patientFromMs);
-    return waiters.find((it) => isInTime(now - it.joinedAt) && isLight(it)) ?? waiters.findLast(isLight)!;
+    const { preferredMs, lateAfterMs } = this.waits;
+    if (this.waiters.findLast(this.isLight) === undefined) this.reweigh();
+    return (
+      this.oldestInTime(Math.min(preferredMs, lateAfterMs), now) ??
+      this.oldestInTime(lateAfterMs, now) ??
+      this.waiters.findLast(this.isLight)!
+    );
   }
 
   reweigh(): void {
@@ -97,30 +75,29 @@ export class Lane {
 
   /** Whether it holds more than the route can serve within `maxWaitMs`, so that no order would serve them all. */
   get isOverfull(): boolean {
-    return this.waiters.length - 1 > this.maxWaitMs * this.route.bestThroughput;
+    return this.waiters.length - 1 > this.maxWaitMs * this.route.highestThroughput;
   }
 
   isLate(waiter: Waiter | undefined, now: number): boolean {
-    return waiter !== undefined && now - waiter.joinedAt >= this.allowedMs;
+    return waiter !== undefined && now - waiter.joinedAt >= this.waits.allowedMs;
   }
 
-  /** The share of the allowed wait that it has used. By age alone, a lane whose wait is short would get no turns. */
+  /** By age alone, the routes whose clients give up soonest would get no turns. This has all lose the same share. */
   urgencyOf({ joinedAt }: Waiter, now: number): number {
-    return (now - joinedAt) / this.allowedMs;
+    return this.losses.share + (WAIT_AS_LOSS * (now - joinedAt)) / this.maxWaitMs;
   }
 
   /** Takes out a waiter whose turn has come. */
   remove(waiter: Waiter, now: number): void {
-    const index = this.waiters.indexOf(waiter);
+    const index = this.waiters.indexOf(waiter, this.indexFrom(waiter.joinedAt));
     if (waiter.ticket.isGone()) {
       this.goneAfter(now - waiter.joinedAt);
       if (index === 0) return void this.removeOldest(now);
-    } else {
-      this.movedAt = now;
-      if (index === 0) this.missed = 0;
     }
-    if (index === 0) this.waiters.shift();
-    else this.waiters.splice(index, 1);
+    if (index === 0) {
+      this.waits.oldestStarted();
+      this.waiters.shift();
+    } else this.waiters.splice(index, 1);
     this.leftAt = now;
   }
 
@@ -133,35 +110,52 @@ export class Lane {
     return [...gone];
   }
 
-  /**
-   * Takes out the oldest, which has missed its turn. Each shortens the allowed wait by half of the time to the next
-   * arrival, so the queue shrinks no faster than the backlog of an app without one would grow, and not at all after
-   * a single burst. A lane that stands still, as during a stall, says nothing of the wait.
-   */
+  /** Takes out the oldest, which has missed its turn. */
   removeOldest(now: number): Waiter {
     const oldest = this.waiters.shift()!;
-    const waitedMs = now - oldest.joinedAt;
+    const gapMs = (this.waiters[0] ?? oldest).joinedAt - oldest.joinedAt;
     this.leftAt = now;
     this.route.lose();
-    if (++this.missed > GONE_IN_A_ROW && oldest.ticket.isGone()) this.shortenTo(CUT * waitedMs);
-    if (now - this.movedAt > waitedMs / 10 + 2 * this.route.intervalMs) return oldest;
-    const gapMs = (this.waiters[0] ?? oldest).joinedAt - oldest.joinedAt;
-    this.shortenTo(this.allowedMs * Math.exp(-gapMs / 2 / (waitedMs + 1)));
+    this.waits.oldestMissed(now - oldest.joinedAt, gapMs, oldest.ticket.isGone());
     return oldest;
   }
 
   /** A client has given up, in the queue or after it. */
   goneAfter(waitedMs: number): void {
-    this.patience.add(waitedMs);
+    this.waits.patience.add(waitedMs);
   }
 
   /** A request that had waited was delayed by more than `maxWaitMs` in all. */
   servedLate(): void {
-    this.hasServedLate = true;
+    this.waits.hasServedLate = true;
     this.route.lose();
   }
 
-  private shortenTo(ms: number): void {
-    this.allowedMs = Math.min(this.allowedMs, Math.max(ms, SHORTEST_WAITS_MS[this.level]!));
+  private readonly isLight = ({ weight }: Waiter): boolean => weight.all <= HEAVY * this.lightest;
+
+  /** The oldest that has waited at most `longestMs`, and whose client is likely to stay for the answer. */
+  private oldestInTime(longestMs: number, now: number): Waiter | undefined {
+    const { goneAfterMs, patientAfterMs } = this.waits;
+    const oldest = this.oldestSince(now - longestMs);
+    if (oldest === undefined || now - oldest.joinedAt >= patientAfterMs) return oldest;
+    return this.oldestSince(now - Math.min(longestMs, goneAfterMs));
+  }
+
+  private oldestSince(time: number): Waiter | undefined {
+    const { waiters } = this;
+    let index = this.indexFrom(time);
+    while (index < waiters.length && !this.isLight(waiters[index]!)) index++;
+    return waiters[index];
+  }
+
+  /** The index of the first waiter that joined at `time` or later. */
+  private indexFrom(time: number): number {
+    let [low, high] = [0, this.waiters.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (this.waiters[middle]!.joinedAt < time) low = middle + 1;
+      else high = middle;
+    }
+    return low;
   }
 }

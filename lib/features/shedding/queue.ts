@@ -121,6 +121,7 @@ export class Queue {
     this.size--;
     if (lane.waiters.length === 0) this.waiting.delete(lane);
     const isGone = ticket.isGone();
+    lane.losses.add(isGone || how === 'shed', now);
     ticket.end(isGone ? 'gone' : how, now - joinedAt, lane);
     return !isGone;
   }

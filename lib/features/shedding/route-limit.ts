@@ -150,8 +150,9 @@ export class RouteLimit implements Part {
     this.lightSamples = Math.min(this.lightSamples + 1, MEAN_REQUESTS);
     this.lightMs += (latencyMs - this.lightMs) / this.lightSamples;
     // Few samples may be chance.
-    if (this.lightMs < this.targetMs * (1 + 1 / this.lightSamples)) return;
-    this.unloadedMs = this.lightMs;
+    const leastMs = this.lightMs / (1 + 1 / this.lightSamples);
+    if (leastMs < this.targetMs) return;
+    this.unloadedMs = leastMs;
     this.lightSamples = 0;
     this.ceilingMs = Math.max(this.ceilingMs, LEAST_TARGET * this.unloadedMs);
     this.undoCut();

@@ -3,15 +3,20 @@ import type { Flight } from './flight.js';
 import { RouteLimit } from './route-limit.js';
 import type { SharedLimit } from './shared-limit.js';
 import { SharingDetector } from './sharing-detector.js';
+import { SlowStart } from './slow-start.js';
 
 /** A latency of 0, as on a coarse clock, would have no logarithm. */
 const SHORTEST_MS = 0.001;
+/** The time that a start takes is the mean over about this many. */
+const RECENT_STARTS = 8;
 
 /** One route's requests in flight. It has no limit until it has a backlog, and none once that is gone. */
 export class RouteLoad {
   limit: RouteLimit | undefined = undefined;
   private inFlight = 0;
+  private startMs = 0;
   private readonly detector: BacklogDetector;
+  private readonly slowStart: SlowStart;
   private readonly sharing = new SharingDetector();
 
   constructor(
@@ -19,6 +24,7 @@ export class RouteLoad {
     maxWaitMs: number,
   ) {
     this.detector = new BacklogDetector(maxWaitMs);
+    this.slowStart = new SlowStart(this.detector.latencies, maxWaitMs);
   }
 
   get unloadedMs(): number {
@@ -37,20 +43,23 @@ export class RouteLoad {
     return this.limit === undefined ? 0 : recentMs + recentDeviationMs - this.unloadedMs;
   }
 
-  /** The time from one finished request to the next. */
-  get intervalMs(): number {
-    const { isKnown, throughput } = this.detector.latencies;
-    return isKnown ? 1 / throughput : 0;
-  }
-
-  /** The most requests per millisecond that it has been seen to finish. */
-  get bestThroughput(): number {
-    return this.detector.latencies.bestThroughput || Infinity;
+  /**
+   * The most requests per millisecond that it could finish. What it has been seen to finish tells that only once it has
+   * had a backlog. Until then, only the event loop is known to be in the way.
+   */
+  get highestThroughput(): number {
+    const seen = this.detector.latencies.bestThroughput || Infinity;
+    return this.limit === undefined ? Math.max(seen, 1 / this.startMs) : seen;
   }
 
   hasRoom(now: number): boolean {
     this.update(now);
-    return this.limit === undefined || this.limit.hasRoom(now);
+    return this.limit?.hasRoom(now) ?? this.slowStart.hasRoom(this.inFlight, now);
+  }
+
+  /** Starting a request from the queue has kept the event loop busy for this long. */
+  noteStart(tookMs: number): void {
+    this.startMs += (tookMs - this.startMs) / RECENT_STARTS;
   }
 
   start(flight: Flight, now: number): void {

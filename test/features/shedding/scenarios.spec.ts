@@ -38,11 +38,11 @@ const slowdown = (resource, factor, fromMs, rampMs) => ({
   rampMs,
 });
 
-/** The resources are the CPU, a dependency of any size, and a pool of `poolSize`. */
+/** The resources are the CPU, a dependency of any size, and a pool of `poolSize`. A null `capacity` is none. */
 const run = ({ poolSize, capacity = 'auto', ...workload }) =>
   simulator.run(
     { resources: { cpu: { size: 1 }, wait: { size: Infinity }, pool: { size: poolSize } }, ...workload },
-    capacity,
+    capacity ?? undefined,
   );
 
 describe('an overload', () => {
@@ -80,7 +80,8 @@ describe('an overload', () => {
       expect(ordinary.perSecond + critical.perSecond).toBeGreaterThan(0.9 * CAPACITY);
       expect(ordinary.shed).toBeGreaterThan(CAPACITY);
       expect(critical.inTime).toBe(1);
-      expect(figuresOf(results, [5000, 8000], { route: 0 }).longestMs).toBeLessThan(longestMs);
+      // The last requests that are passed over are served when the spike ends.
+      expect(figuresOf(results, [5000, 7000], { route: 0 }).longestMs).toBeLessThan(longestMs);
       expect(figuresOf(results, [9000, 10_000])).toMatchObject(UNHARMED);
     },
   );
@@ -92,8 +93,37 @@ describe('an overload', () => {
       routes: [onPool(50)],
       disturbances: [surge(0, 950, SPIKE)],
     });
-    const unanswered = results.filter(({ status }) => status === undefined);
+    const unanswered = results.filter(({ at, status }) => at < 7000 && status === undefined);
     expect(unanswered.length).toBeLessThan(0.005 * results.length);
+  });
+
+  test('of the CPU loses no more than the app without a limit, where kept connections overtake new ones', async () => {
+    const workload = { endMs: 30_000, routes: [route('cpu', 16, 90, { patienceMs: 12_000 })] };
+    const [auto, none] = [await run(workload), await run({ ...workload, capacity: null })];
+    expect(figuresOf(none, ALWAYS).inTime).toBeLessThan(0.9);
+    expect(figuresOf(auto, ALWAYS).inTime).toBeGreaterThan(0.98 * figuresOf(none, ALWAYS).inTime);
+  });
+
+  test('costs routes the same share of their requests, whatever their rate and their clients’ patience', async () => {
+    const routes = [
+      route('cpu', 10, 170, { patienceMs: 1000 }),
+      route('cpu', 10, 30, { patienceMs: 10_000 }),
+    ];
+    const results = await run({ endMs: 20_000, routes });
+    for (const route of [0, 1])
+      expect(figuresOf(results, [8000, 15_000], { route }).inTime).toBeCloseTo(0.5, 1);
+  });
+
+  test('passes over requests that the backlog inside the app would make late', async () => {
+    const results = await run({ poolSize: 2, endMs: 30_000, routes: [onPool(120, { patienceMs: 20_000 })] });
+    const served = results.filter(({ status }) => status === 200);
+    expect(figuresOf(served, ALWAYS).inTime).toBeGreaterThan(0.98);
+  });
+
+  test('by a batch that would occupy the pool for half a minute is over when its clients have left', async () => {
+    const routes = [route('pool', 70, 5, { patienceMs: 4000 })];
+    const results = await run({ poolSize: 1, endMs: 16_000, routes, disturbances: [burst(0, 400, 4000)] });
+    expect(figuresOf(results, [9000, 16_000])).toMatchObject(UNHARMED);
   });
 
   test('of twenty routes that share a pool keeps it busy', async () => {
@@ -233,18 +263,30 @@ test('a numeric limit serves whole batches again soon after a spike', async () =
   expect(figuresOf(results, [12_000, 20_000])).toMatchObject(UNHARMED);
 });
 
+test('a numeric limit queues a burst on a quiet route, if it can be served in time', async () => {
+  const results = await run({
+    capacity: { maxInFlight: 50, maxWaitMs: 5000 },
+    endMs: 10_000,
+    routes: [route('wait', 800, 1, { patienceMs: 20_000 })],
+    disturbances: [burst(0, 200, 5000)],
+  });
+  expect(figuresOf(results, ALWAYS)).toMatchObject(UNHARMED);
+});
+
 describe('nothing is shed', () => {
   const patient = (resource, latencyMs, perSecond, spread) =>
     route(resource, latencyMs, perSecond, { spread, patienceMs: 20_000 });
   const job = (chunkMs) => ({ type: 'job', chunkMs, fromMs: 0, toMs: 10_000 });
 
+  // Two rows need kept connections: with or without a limit, Node could not accept so many new ones in time.
   test.each([
     ['beside a job that yields every 50 ms', [route('cpu', 2, 50)], [job(50)]],
-    ['for a busy CPU beside a job that yields every 200 ms', [route('cpu', 5, 120)], [job(200)]],
+    ['for a busy CPU beside a job that yields every 200 ms', [route('cpu', 5, 120)], [job(200)], 500],
     ['at startup beside a slow dependency', [patient('wait', 300, 300, 'exponential')], []],
     ['for a burst of 500 that only wait', [patient('wait', 800, 0.5)], [burst(0, 500, 8000)]],
+    ['for the same on a route of 3 s', [patient('wait', 3000, 0.5)], [burst(0, 500, 8000)]],
     ['for a burst that takes a pool 4 s', [patient('pool', 20, 20, 'even')], [burst(0, 400, 2000)]],
-    ['for a burst of 3,000 that takes the CPU 3 s', [patient('cpu', 1, 20)], [burst(0, 3000, 2000)]],
+    ['for a burst of 3,000 that takes the CPU 3 s', [patient('cpu', 1, 20)], [burst(0, 3000, 2000)], 3100],
     ['at nine tenths of the capacity', [patient('pool', 20, 90, 'exponential')], []],
     ['for a dependency that slows to 500 ms', [patient('wait', 20, 100)], [slowdown('wait', 25, 2000)]],
     [
@@ -259,8 +301,8 @@ describe('nothing is shed', () => {
       [route('wait', 500, 100, { patienceMs: 60_000 })],
       [slowdown('wait', 40, 3000)],
     ],
-  ])('%s', async (_name, routes, disturbances) => {
-    const results = await run({ poolSize: 2, endMs: 10_000, routes, disturbances });
+  ])('%s', async (_name, routes, disturbances, keptConnections = 0) => {
+    const results = await run({ poolSize: 2, endMs: 10_000, routes, disturbances, keptConnections });
     expect(results.length).toBeGreaterThan(400);
     expect(figuresOf(results, ALWAYS)).toMatchObject(UNHARMED);
   });

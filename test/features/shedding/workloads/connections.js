@@ -12,8 +12,9 @@ export class Connections {
   #kept = [];
   #backlog = [];
 
-  constructor(loop, open) {
+  constructor(loop, open, keptAtStart = 0) {
     Object.assign(this, { loop, open });
+    for (let n = 0; n < keptAtStart; n++) this.#kept.push({ connection: open(), since: 0 });
   }
 
   /** Calls `read(connection)` when the server reads a request that was sent `at` some time. */

@@ -3,6 +3,8 @@
 //   routes        { resource, latencyMs, spread, cpuMs, perSecond, patienceMs, patientShare, priority }
 //   resources     by name, { size }: the 'cpu', a pool of connections, or a dependency of infinite size
 //   disturbances  { type, fromMs, toMs, … }: surge, batches, stall, slowdown, or job
+//
+// It may also have `keptConnections`, which are open before the first request.
 import { Random } from './random.js';
 
 const CLIENTS = 2000;

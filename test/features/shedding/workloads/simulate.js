@@ -28,14 +28,16 @@ export async function simulate(workload, requests, capacity) {
   const results = requests.map(() => ({}));
   const app = await createApp(workload, capacity, (index) => world.serve(requests[index], results[index]));
   const sockets = [];
-  const connections = new Connections(loop, () => {
+  const connections = new Connections(loop, accept, workload.keptConnections);
+  let open = requests.length;
+
+  function accept() {
     const socket = new Socket();
     sockets.push(socket);
     loop.burn(IO_MS);
     app.getHttpServer().emit('connection', socket);
     return socket;
-  });
-  let open = requests.length;
+  }
 
   function send(index) {
     const { at, patienceMs } = requests[index];
