@@ -27,8 +27,9 @@ export interface Waiter {
 
 /** A client that has had over this many times as many requests queued as another waits behind it. */
 export const HEAVY = 4;
-/** Between lanes, waiting `maxWaitMs` longer counts as much as losing this share more of the requests. */
+/** Between lanes, these count as lost shares: waiting `maxWaitMs` longer, and not blocking the event loop. */
 const WAIT_AS_LOSS = 0.1;
+const HEAD_START = 0.5;
 
 /** The requests of one route and one priority that wait, oldest first. */
 export class Lane {
@@ -82,9 +83,13 @@ export class Lane {
     return waiter !== undefined && now - waiter.joinedAt >= this.waits.allowedMs;
   }
 
-  /** By age alone, the routes whose clients give up soonest would get no turns. This has all lose the same share. */
+  /**
+   * By age alone, the routes whose clients give up soonest would get no turns. This has all lose the same share, except
+   * that holding back a route that hardly uses the event loop would gain the others little.
+   */
   urgencyOf({ joinedAt }: Waiter, now: number): number {
-    return this.losses.share + (WAIT_AS_LOSS * (now - joinedAt)) / this.maxWaitMs;
+    const headStart = this.route.blocksLoop ? 0 : HEAD_START;
+    return this.losses.share + headStart + (WAIT_AS_LOSS * (now - joinedAt)) / this.maxWaitMs;
   }
 
   /** Takes out a waiter whose turn has come. */

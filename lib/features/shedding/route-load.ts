@@ -9,6 +9,8 @@ import { SlowStart } from './slow-start.js';
 const SHORTEST_MS = 0.001;
 /** The time that a start takes is the mean over about this many. */
 const RECENT_STARTS = 8;
+/** A longer start takes much more than a refusal would. */
+const BLOCKING_MS = 1;
 
 /** One route's requests in flight. It has no limit until it has a backlog, and none once that is gone. */
 export class RouteLoad {
@@ -50,6 +52,10 @@ export class RouteLoad {
   get highestThroughput(): number {
     const seen = this.detector.latencies.bestThroughput || Infinity;
     return this.limit === undefined ? Math.max(seen, 1 / this.startMs) : seen;
+  }
+
+  get blocksLoop(): boolean {
+    return this.startMs > BLOCKING_MS;
   }
 
   hasRoom(now: number): boolean {

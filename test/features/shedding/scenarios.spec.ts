@@ -86,22 +86,39 @@ describe('an overload', () => {
     },
   );
 
-  test('that could never clear in time is shed before its clients have to give up', async () => {
-    const results = await run({
-      poolSize: 2,
-      endMs: 8000,
-      routes: [onPool(50)],
-      disturbances: [surge(0, 950, SPIKE)],
-    });
-    const unanswered = results.filter(({ at, status }) => at < 7000 && status === undefined);
-    expect(unanswered.length).toBeLessThan(0.005 * results.length);
-  });
+  test.each([
+    ['a pool', onPool(50)],
+    ['the CPU', route('cpu', 9.5, 50, { patienceMs: 1000 })],
+  ])(
+    'of %s that could never clear in time is shed before its clients have to give up',
+    async (_name, route) => {
+      const disturbances = [surge(0, 950, SPIKE)];
+      const results = await run({
+        poolSize: 2,
+        endMs: 8000,
+        routes: [route],
+        disturbances,
+        keptConnections: 600,
+      });
+      const unanswered = results.filter(({ at, status }) => at < 7000 && status === undefined);
+      expect(unanswered.length).toBeLessThan(0.005 * results.length);
+    },
+  );
 
   test('of the CPU loses no more than the app without a limit, where kept connections overtake new ones', async () => {
-    const workload = { endMs: 30_000, routes: [route('cpu', 16, 90, { patienceMs: 12_000 })] };
+    const workload = { endMs: 40_000, routes: [route('cpu', 16, 90, { patienceMs: 12_000 })] };
     const [auto, none] = [await run(workload), await run({ ...workload, capacity: null })];
     expect(figuresOf(none, ALWAYS).inTime).toBeLessThan(0.9);
     expect(figuresOf(auto, ALWAYS).inTime).toBeGreaterThan(0.98 * figuresOf(none, ALWAYS).inTime);
+  });
+
+  test('of the CPU leaves alone a route that hardly uses it', async () => {
+    const routes = [
+      route('cpu', 10, 150, { patienceMs: 10_000 }),
+      route('wait', 5, 50, { patienceMs: 1000 }),
+    ];
+    const results = await run({ endMs: 20_000, routes });
+    expect(figuresOf(results, ALWAYS, { route: 1 })).toMatchObject(UNHARMED);
   });
 
   test('costs routes the same share of their requests, whatever their rate and their clients’ patience', async () => {
