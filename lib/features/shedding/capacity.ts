@@ -80,10 +80,12 @@ export class Capacity {
    * otherwise go on finishing together, and the CPU and their dependency would take turns to be idle.
    */
   left(route: RouteLoad, startedAt: number, now: number): void {
-    const { controller } = this;
+    const { controller, loop } = this;
+    const hasOutlastedTurn = startedAt < loop.turnedAt;
+    if (hasOutlastedTurn) loop.finished();
     if (!this.canStart(now)) return;
     this.wake(now);
-    if (startedAt < this.loop.turnedAt)
+    if (hasOutlastedTurn && !loop.needsShorterTurns)
       controller.startFirst(
         now,
         (other) => controller.sharesLimit(route, other) && controller.hasRoom(other, now),

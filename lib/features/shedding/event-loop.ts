@@ -6,6 +6,9 @@ import { nextTurn } from '../../core/timers.js';
 const UNREAD_MS = 20;
 /** More than it takes to read a request and to refuse it. */
 const READ_MS = 0.5;
+/** A longer turn accepts connections too slowly. Catching up waits this long at most for turns to get shorter. */
+const LONG_TURN_MS = 10;
+const LONGEST_MS = 250;
 
 /**
  * Tells whether requests are piling up unread. The delay of the event loop does not: libuv accepts one connection
@@ -16,10 +19,13 @@ export class EventLoop {
   turnedAt = 0;
   /** How much of the last catching up went to work other than reading, such as a background job. */
   otherWorkMs = 0;
+  /** Whether connections wait to be accepted while the requests in flight keep turns long, with work after an `await`. */
+  needsShorterTurns = false;
   /** Since when it may have had something left to read. */
   private behindSince: number | undefined = undefined;
   private arrivals = 0;
   private hasStarted = false;
+  private hasFinished = false;
   private hasAccepted = false;
   private catchingUp: Promise<void> | undefined = undefined;
 
@@ -43,6 +49,11 @@ export class EventLoop {
     this.hasStarted = true;
   }
 
+  /** A request that had outlasted a turn has finished. */
+  finished(): void {
+    this.hasFinished = true;
+  }
+
   isBehind(now: number): boolean {
     return this.catchingUp !== undefined && now - this.behindSince! > UNREAD_MS;
   }
@@ -58,12 +69,18 @@ export class EventLoop {
     this.arrivals = 0;
     this.hasStarted = false;
     let mayHaveMore: boolean;
+    let readingMs = 0;
     do {
+      const turnStartedAt = Math.max(startedAt, this.turnedAt);
+      this.hasFinished = false;
       await nextTurn();
       this.turnedAt = performance.now();
+      const turnMs = this.turnedAt - turnStartedAt;
       mayHaveMore = this.hasAccepted;
       this.hasAccepted = false;
-    } while (mayHaveMore && this.turnedAt < startedAt + UNREAD_MS);
+      this.needsShorterTurns = mayHaveMore && this.hasFinished && turnMs > LONG_TURN_MS;
+      if (!this.needsShorterTurns) readingMs += turnMs;
+    } while (mayHaveMore && readingMs < UNREAD_MS && this.turnedAt < startedAt + LONGEST_MS);
     if (!mayHaveMore) this.behindSince = undefined;
     this.otherWorkMs = this.hasStarted ? 0 : this.turnedAt - startedAt - READ_MS * this.arrivals;
     this.catchingUp = undefined;

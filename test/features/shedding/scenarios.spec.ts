@@ -112,6 +112,12 @@ describe('an overload', () => {
     expect(figuresOf(auto, ALWAYS).inTime).toBeGreaterThan(0.98 * figuresOf(none, ALWAYS).inTime);
   });
 
+  test('of the CPU after an await, on new connections, keeps critical requests served', async () => {
+    const results = await run({ ...spike(3, { cpuMs: 9.5 }), poolSize: 10, closesConnections: true });
+    expect(figuresOf(results, SPIKE, { route: 1 }).inTime).toBeGreaterThan(0.98);
+    expect(figuresOf(results, SPIKE).perSecond).toBeGreaterThan(0.8 * CAPACITY);
+  });
+
   test('of the CPU leaves alone a route that hardly uses it', async () => {
     const routes = [
       route('cpu', 10, 150, { patienceMs: 10_000 }),

@@ -4,7 +4,7 @@
 //   resources     by name, { size }: the 'cpu', a pool of connections, or a dependency of infinite size
 //   disturbances  { type, fromMs, toMs, … }: surge, batches, stall, slowdown, or job
 //
-// It may also have `keptConnections`, which are open before the first request.
+// `keptConnections` are open before the first request. With `closesConnections`, none is used twice.
 import { Random } from './random.js';
 
 const CLIENTS = 2000;

@@ -51,7 +51,7 @@ export async function simulate(workload, requests, capacity) {
         givingUp.isCancelled = closing.isCancelled = true;
         open--;
         Object.assign(results[index], { status, latencyMs: loop.now - at });
-        connections.keep(socket);
+        if (!workload.closesConnections) connections.keep(socket);
       };
       loop.burn(IO_MS);
       socket.push(textOf(requests[index], index));
