@@ -15,11 +15,7 @@ const TICK_MS = 10;
  */
 const SLICE_MS = 2;
 const TIMES_OTHER_WORK = 20;
-/**
- * Reading and refusing cost less in batches, so while nothing lies unread, a batch may take longer than a slice. It is
- * small, since hundreds of asynchronous handlers could start in that time, before any has shown a backlog.
- */
-const BATCH_REQUESTS = 16;
+/** Reading and refusing cost less in batches, so while nothing lies unread, a slice is longer. */
 const BATCH_MS = 50;
 
 export interface CapacityHost {
@@ -119,10 +115,8 @@ export class Capacity {
         TIMES_OTHER_WORK * this.loop.otherWorkMs,
         this.controller.settings.maxWaitMs / 2,
       );
-      const sliceEndAt = now + Math.max(SLICE_MS, sliceMs);
-      const batchEndAt = this.loop.hasReadAll ? now + BATCH_MS : now;
-      for (let started = 0; this.canStart(now); started++, now = performance.now()) {
-        if (now >= sliceEndAt && (now >= batchEndAt || started >= BATCH_REQUESTS)) break;
+      const endAt = now + Math.max(this.loop.hasReadAll ? BATCH_MS : SLICE_MS, sliceMs);
+      for (; now < endAt && this.canStart(now); now = performance.now()) {
         const route = this.controller.startFirst(now);
         await afterMicrotasks();
         route?.noteStart(performance.now() - now);

@@ -4,6 +4,8 @@ import { nextTurn } from '../../core/timers.js';
 
 /** Requests may lie unread for this long. */
 const UNREAD_MS = 20;
+/** Requests that take no longer than this cost about as much to refuse, so a queue would only add to the work. */
+const CHEAP_MS = 0.2;
 /** More than it takes to read a request and to refuse it. */
 const READ_MS = 0.5;
 /** A longer turn accepts connections too slowly. Catching up waits this long at most for turns to get shorter. */
@@ -55,7 +57,8 @@ export class EventLoop {
   }
 
   isBehind(now: number): boolean {
-    return this.catchingUp !== undefined && now - this.behindSince! > UNREAD_MS;
+    const cheapMs = Math.min(CHEAP_MS * this.arrivals, LONGEST_MS);
+    return this.catchingUp !== undefined && now - this.behindSince! > UNREAD_MS + cheapMs;
   }
 
   /** Resolves when the loop has read all that has come, or has gone on reading for as long as it may. */

@@ -4,7 +4,7 @@ import type { Latencies } from './latencies.js';
 const LEAST_IN_FLIGHT = 32;
 /** Above that, this many times as many as the route has been seen to finish in its latency, or in the shortest round. */
 const GROWTH = 5;
-const SHORTEST_ROUND_MS = 250;
+const SHORTEST_ROUND_MS = 100;
 /** A burst is held back for at most this share of `maxWaitMs`. */
 const SHARE_OF_WAIT = 0.2;
 

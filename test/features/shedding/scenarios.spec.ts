@@ -296,6 +296,21 @@ test('a numeric limit queues a burst on a quiet route, if it can be served in ti
   expect(figuresOf(results, ALWAYS)).toMatchObject(UNHARMED);
 });
 
+test.each([
+  ['queue, if they use the CPU', 1, true],
+  ['do not queue, if serving them costs no more than refusing them', 0.05, false],
+])('requests that keep the loop busy for long %s', async (_name, latencyMs, isQueued) => {
+  // With so short a wait, to queue is to be shed.
+  const results = await run({
+    capacity: { maxInFlight: 'auto', maxWaitMs: 1 },
+    endMs: 2000,
+    keptConnections: 1000,
+    routes: [route('cpu', latencyMs, 1)],
+    disturbances: [burst(0, 1000, 1000)],
+  });
+  expect(figuresOf(results, ALWAYS).shed > 0).toBe(isQueued);
+});
+
 describe('nothing is shed', () => {
   const patient = (resource, latencyMs, perSecond, spread) =>
     route(resource, latencyMs, perSecond, { spread, patienceMs: 20_000 });
