@@ -108,23 +108,31 @@ export class Capacity {
 
   /** Reading comes first: a critical request that lies unread cannot go ahead of the others. */
   private async startRequests(): Promise<void> {
+    const { controller, loop } = this;
+    const { maxInFlight, maxWaitMs } = controller.settings;
     do {
-      await this.loop.catchUp();
-      let now = performance.now();
-      const sliceMs = Math.min(
-        TIMES_OTHER_WORK * this.loop.otherWorkMs,
-        this.controller.settings.maxWaitMs / 2,
-      );
-      const endAt = now + Math.max(this.loop.hasReadAll ? BATCH_MS : SLICE_MS, sliceMs);
-      for (; now < endAt && this.canStart(now); now = performance.now()) {
-        const route = this.controller.startFirst(now);
-        await afterMicrotasks();
-        route?.noteStart(performance.now() - now);
-      }
+      await loop.catchUp();
+      const sliceMs = Math.min(TIMES_OTHER_WORK * loop.otherWorkMs, maxWaitMs / 2);
+      await this.startFor(Math.max(loop.hasReadAll ? BATCH_MS : SLICE_MS, sliceMs), () => true);
+      if (maxInFlight === 'auto') await this.startFor(SLICE_MS, (route) => route.isHarmless);
     } while (this.canStart(performance.now()));
     this.isStarting = false;
     // The end of one more turn tells which of these requests outlast it.
-    await this.loop.catchUp();
+    await loop.catchUp();
+  }
+
+  private async startFor(ms: number, isChosen: (route: RouteLoad) => boolean): Promise<void> {
+    const { controller } = this;
+    let now = performance.now();
+    const mayStart = (route: RouteLoad): boolean => isChosen(route) && controller.hasRoom(route, now);
+    for (const endAt = now + ms; now < endAt && this.canStart(now);) {
+      const startedAt = now;
+      const route = controller.startFirst(now, mayStart);
+      if (route === undefined) return;
+      await afterMicrotasks();
+      now = performance.now();
+      route.noteStart(now - startedAt);
+    }
   }
 
   private tick(): void {

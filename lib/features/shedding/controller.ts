@@ -59,7 +59,7 @@ export class Controller {
   }
 
   /** Starts the first in order of those that `mayStart`, if there is one, and returns its route. */
-  startFirst(now: number, mayStart = (route: RouteLoad) => this.hasRoom(route, now)): RouteLoad | undefined {
+  startFirst(now: number, mayStart: (route: RouteLoad) => boolean): RouteLoad | undefined {
     for (let lane; (lane = this.queue.next(mayStart, now));)
       if (this.queue.start(lane, now)) return lane.route;
     return undefined;

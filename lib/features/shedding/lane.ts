@@ -27,9 +27,8 @@ export interface Waiter {
 
 /** A client that has had over this many times as many requests queued as another waits behind it. */
 export const HEAVY = 4;
-/** Between lanes, these count as lost shares: waiting `maxWaitMs` longer, and not blocking the event loop. */
+/** Between lanes, waiting `maxWaitMs` longer counts as much as losing this share more of the requests. */
 const WAIT_AS_LOSS = 0.1;
-const HEAD_START = 0.5;
 
 /** The requests of one route and one priority that wait, oldest first. */
 export class Lane {
@@ -83,13 +82,9 @@ export class Lane {
     return waiter !== undefined && now - waiter.joinedAt >= this.waits.allowedMs;
   }
 
-  /**
-   * By age alone, the routes whose clients give up soonest would get no turns. This has all lose the same share, except
-   * that holding back a route that hardly uses the event loop would gain the others little.
-   */
+  /** By age alone, the routes whose clients give up soonest would get no turns. This has all lose the same share. */
   urgencyOf({ joinedAt }: Waiter, now: number): number {
-    const headStart = this.route.blocksLoop ? 0 : HEAD_START;
-    return this.losses.share + headStart + (WAIT_AS_LOSS * (now - joinedAt)) / this.maxWaitMs;
+    return this.losses.share + (WAIT_AS_LOSS * (now - joinedAt)) / this.maxWaitMs;
   }
 
   /** Takes out a waiter whose turn has come. */

@@ -54,8 +54,9 @@ export class RouteLoad {
     return this.limit === undefined ? Math.max(seen, 1 / this.startMs) : seen;
   }
 
-  get blocksLoop(): boolean {
-    return this.startMs > BLOCKING_MS;
+  /** Whether holding it back would gain other routes nothing: it has no backlog, and hardly uses the event loop. */
+  get isHarmless(): boolean {
+    return this.limit === undefined && this.startMs <= BLOCKING_MS;
   }
 
   hasRoom(now: number): boolean {

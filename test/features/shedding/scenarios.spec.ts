@@ -118,10 +118,10 @@ describe('an overload', () => {
     expect(figuresOf(results, SPIKE).perSecond).toBeGreaterThan(0.8 * CAPACITY);
   });
 
-  test('of the CPU leaves alone a route that hardly uses it', async () => {
+  test.each(['normal', 'low'])('of the CPU leaves alone a %s route that hardly uses it', async (priority) => {
     const routes = [
       route('cpu', 10, 150, { patienceMs: 10_000 }),
-      route('wait', 5, 50, { patienceMs: 1000 }),
+      route('wait', 5, 50, { patienceMs: 1000, priority }),
     ];
     const results = await run({ endMs: 20_000, routes });
     expect(figuresOf(results, ALWAYS, { route: 1 })).toMatchObject(UNHARMED);
