@@ -4,7 +4,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { batch, crowd, lasting, poll, poller, retryingCrowd, rush, steady, tenants } from './traffic.js';
 
-export const SPIKE = { fromMs: 1000, toMs: 6000, endMs: 7000 };
+export const SPIKE = { fromMs: 1000, toMs: 6000, endMs: 8000 };
 export const PEERS = ['none', 'maxInFlight', 'under-pressure'];
 
 /** The load outside a spike, as a share of the capacity. */

@@ -1,11 +1,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { readFileSync } from 'node:fs';
 import { describe, expect, test } from '@jest/globals';
 import { memoryStore } from 'nestjs-scoped-rate-limit';
 import { ADAPTERS } from '../support/app.js';
 import { send, statuses, until } from '../support/http.js';
+import { configureNginx } from '../support/nginx.js';
 import { freePort } from '../support/ports.js';
 import { onTestEnd } from './support/cleanup.js';
 import { logs } from './support/logs.js';
@@ -13,22 +13,12 @@ import { LIMIT, passing, serve } from './support/service.js';
 import { tempDir } from './support/topologies.js';
 
 const [, LOCATION] = /```nginx\n(.+?)```/s.exec(readFileSync('docs/callers.md', 'utf8'));
-const TEMP_PATHS = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
 
 /** A real nginx with the `location` block of the docs, in front of the port `upstream`. Returns its own port. */
 async function startNginx(upstream) {
-  const [dir, port] = [tempDir(), await freePort()];
-  const config = join(dir, 'nginx.conf');
-  writeFileSync(
-    config,
-    `daemon off; master_process off; pid nginx.pid; events {}
-     http {
-       access_log off;
-       ${TEMP_PATHS.map((name) => `${name}_temp_path ${name};`).join(' ')}
-       server { listen 127.0.0.1:${port}; ${LOCATION.replace(':3000', `:${upstream}`)} }
-     }`,
-  );
-  const nginx = spawn('nginx', ['-p', dir, '-c', config, '-e', 'stderr'], { stdio: 'inherit' });
+  const port = await freePort();
+  const server = `server { listen 127.0.0.1:${port}; ${LOCATION.replace(':3000', `:${upstream}`)} }`;
+  const nginx = spawn('nginx', configureNginx(tempDir(), server), { stdio: 'inherit' });
   await once(nginx, 'spawn');
   const exited = once(nginx, 'exit');
   onTestEnd(() => (nginx.kill(), exited));

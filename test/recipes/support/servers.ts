@@ -1,14 +1,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
-import { join } from 'node:path';
 import { onTestEnd } from '../../faults/support/cleanup.js';
 import { until } from '../../support/http.js';
+import { configureNginx } from '../../support/nginx.js';
 import { freePort } from '../../support/ports.js';
 import { buildDir } from './page.js';
-
-const TEMP_PATHS = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
 
 const isListening = (port) =>
   new Promise((resolve) => {
@@ -30,21 +27,15 @@ export async function startServer(port, command, args, options) {
 
 /** An nginx that sends requests to the `ports` in turn, and appends the client IP. Returns its own port. */
 export async function startNginx(...ports) {
-  const [dir, port] = [buildDir(), await freePort()];
-  const config = join(dir, 'nginx.conf');
-  writeFileSync(
-    config,
-    `daemon off; master_process off; pid nginx.pid; events {}
-     http {
-       access_log off;
-       ${TEMP_PATHS.map((name) => `${name}_temp_path ${name};`).join(' ')}
-       upstream app { ${ports.map((it) => `server 127.0.0.1:${it};`).join(' ')} }
-       server {
-         listen 127.0.0.1:${port};
-         location / { proxy_pass http://app; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; }
-       }
+  const port = await freePort();
+  const args = configureNginx(
+    buildDir(),
+    `upstream app { ${ports.map((it) => `server 127.0.0.1:${it};`).join(' ')} }
+     server {
+       listen 127.0.0.1:${port};
+       location / { proxy_pass http://app; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; }
      }`,
   );
-  await startServer(port, 'nginx', ['-p', dir, '-c', config, '-e', 'stderr']);
+  await startServer(port, 'nginx', args);
   return port;
 }
