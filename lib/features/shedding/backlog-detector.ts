@@ -1,5 +1,5 @@
 import type { Flight } from './flight.js';
-import { Latencies } from './latencies.js';
+import { isWellAbove, Latencies } from './latencies.js';
 
 /** It takes this many signs of a backlog. A request that shows none cancels several, and a very late one is several. */
 const SIGNS = 8;
@@ -14,8 +14,6 @@ const HARMLESS_MS = 200;
 const SHARE_OF_WAIT = 0.55;
 /** A route that would not keep this much of one connection busy is not what fills a pool. */
 const LEAST_WORK = 0.25;
-
-const isWellAbove = (latencyMs: number, otherMs: number): boolean => latencyMs > 1.3 * otherMs + 10;
 
 /**
  * Tells when one route's requests pile up inside the app, where they can be neither reordered nor dropped. A latency

@@ -8,6 +8,8 @@ const FIRST_REQUESTS = 16;
 /** The lowest of the usual latencies rises by this share in the time that it takes to learn one. */
 const FORGETTING = 0.02;
 
+export const isWellAbove = (latencyMs: number, otherMs: number): boolean => latencyMs > 1.3 * otherMs + 10;
+
 /** What one route's latency is now, and what it usually is. Each deviation is the mean absolute one. */
 export class Latencies {
   usualMs = 0;

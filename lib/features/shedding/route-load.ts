@@ -42,7 +42,7 @@ export class RouteLoad {
   /** How long a request may expect to wait inside the app. */
   get delayMs(): number {
     const { recentMs, recentDeviationMs } = this.detector.latencies;
-    return this.limit === undefined ? 0 : recentMs + recentDeviationMs - this.unloadedMs;
+    return recentMs + recentDeviationMs - this.unloadedMs;
   }
 
   /**
@@ -74,6 +74,7 @@ export class RouteLoad {
     flight.inFlight = ++this.inFlight;
     flight.isAbandoned = flight.isProbe = flight.isLight = false;
     this.detector.start(flight, now);
+    this.slowStart.start(flight);
     this.update(now);
     this.limit?.start(flight);
     this.update(now);

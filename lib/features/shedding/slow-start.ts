@@ -1,11 +1,12 @@
-import type { Latencies } from './latencies.js';
+import type { Flight } from './flight.js';
+import { isWellAbove, type Latencies } from './latencies.js';
 
 /** So many requests may always be in flight. */
 const LEAST_IN_FLIGHT = 32;
 /** Above that, this many times as many as the route has been seen to finish in its latency, or in the shortest round. */
 const GROWTH = 5;
 const SHORTEST_ROUND_MS = 100;
-/** A burst is held back for at most this share of `maxWaitMs`. */
+/** A burst is held back for this share of `maxWaitMs`, and longer only while its requests finish late. */
 const SHARE_OF_WAIT = 0.2;
 
 /**
@@ -13,7 +14,7 @@ const SHARE_OF_WAIT = 0.2;
  * it cannot be recalled, and a few hundred of them can occupy a small pool for minutes.
  */
 export class SlowStart {
-  private hadRoomAt = 0;
+  private heldSince = 0;
 
   constructor(
     private readonly latencies: Latencies,
@@ -21,11 +22,18 @@ export class SlowStart {
   ) {}
 
   hasRoom(inFlight: number, now: number): boolean {
+    return this.isWithin(inFlight) || now - this.heldSince >= SHARE_OF_WAIT * this.maxWaitMs;
+  }
+
+  start({ inFlight, startedAt, waitedMs }: Flight): void {
+    if (!this.isWithin(inFlight - 1)) return;
+    const { recentMs, unloadedMs } = this.latencies;
+    this.heldSince = isWellAbove(recentMs, unloadedMs) ? startedAt : startedAt - waitedMs;
+  }
+
+  private isWithin(inFlight: number): boolean {
+    if (inFlight < LEAST_IN_FLIGHT) return true;
     const { isKnown, bestThroughput, usualMs } = this.latencies;
-    const most = GROWTH * bestThroughput * Math.max(usualMs, SHORTEST_ROUND_MS);
-    if (isKnown && inFlight >= Math.max(LEAST_IN_FLIGHT, most))
-      return now - this.hadRoomAt >= SHARE_OF_WAIT * this.maxWaitMs;
-    this.hadRoomAt = now;
-    return true;
+    return !isKnown || inFlight < GROWTH * bestThroughput * Math.max(usualMs, SHORTEST_ROUND_MS);
   }
 }

@@ -323,6 +323,7 @@ describe('nothing is shed', () => {
     ['at startup beside a slow dependency', [patient('wait', 300, 300, 'exponential')], []],
     ['for a burst of 500 that only wait', [patient('wait', 800, 0.5)], [burst(0, 500, 8000)]],
     ['for the same on a route of 3 s', [patient('wait', 3000, 0.5)], [burst(0, 500, 8000)]],
+    ['for the same with clients that wait 2 s', [route('wait', 800, 0.5)], [burst(0, 500, 8000)]],
     ['for a burst that takes a pool 4 s', [patient('pool', 20, 20, 'even')], [burst(0, 400, 2000)]],
     ['for a burst of 3,000 that takes the CPU 3 s', [patient('cpu', 1, 20)], [burst(0, 3000, 2000)], 3100],
     ['at nine tenths of the capacity', [patient('pool', 20, 90, 'exponential')], []],
