@@ -63,9 +63,12 @@ export class BacklogDetector {
     flight.rate = this.rate;
   }
 
-  /** Among many in flight, it takes more to show that most give up. A route that has never answered may be a long poll. */
+  /**
+   * Among many in flight, it takes more to show that most give up. A route that has never answered may be a long poll,
+   * and a client that leaves within the usual latency was not driven away by a backlog.
+   */
   abandon(afterMs: number, inFlight: number): void {
-    if (!this.latencies.isKnown) return;
+    if (!this.latencies.isKnown || !isWellAbove(afterMs, this.latencies.unloadedMs)) return;
     this.patienceMs = afterMs;
     this.signs += SIGNS / Math.max(SIGNS, inFlight / 4);
   }

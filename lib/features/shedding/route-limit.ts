@@ -19,8 +19,12 @@ const SHARE_OF_PATIENCE = 0.75;
 const LEAST_TARGET = 1.25;
 /** The latency under a light load is the mean over at most this many requests. */
 const MEAN_REQUESTS = 16;
-/** A probe starts when nothing has for this long. The wait doubles with each one that is still unanswered. */
-const PROBE_MS = 250;
+/**
+ * A probe starts when nothing has for as long as the last one took, within these bounds, so that probes make no backlog
+ * of their own. The wait doubles with each one that is still unanswered.
+ */
+const SHORTEST_PROBE_MS = 250;
+const LONGEST_PROBE_MS = 2500;
 /** It is not needed once it has held nothing back for this long. */
 const CALM_MS = 1000;
 
@@ -41,6 +45,7 @@ export class RouteLimit implements Part {
   private beforeCut: number;
   private lightMs = 0;
   private lightSamples = 0;
+  private probeMs = SHORTEST_PROBE_MS;
   private openProbes = 0;
   /** The requests in flight that started before this one are stragglers. */
   private firstCounted = 0;
@@ -75,7 +80,7 @@ export class RouteLimit implements Part {
   }
 
   hasRoom(now: number): boolean {
-    const probeAfterMs = Math.max(PROBE_MS, this.targetMs) * 2 ** this.openProbes;
+    const probeAfterMs = Math.max(this.probeMs, this.targetMs) * 2 ** this.openProbes;
     return this.hasRoomAfter(0) || now - this.startedAt > probeAfterMs;
   }
 
@@ -110,7 +115,7 @@ export class RouteLimit implements Part {
   finish(flight: Flight, latencyMs: number, startedSince: number): void {
     if (this.isReached) this.throughput += 1 / this.shared.horizonMs;
     if (flight.startedAt < this.since) return;
-    if (flight.isProbe) this.finishProbe(flight, startedSince);
+    if (flight.isProbe) this.finishProbe(flight, latencyMs, startedSince);
     this.shared.notePeak();
     this.peak = Math.max(this.peak, this.strictValue);
     if (latencyMs < this.targetMs) this.beforeCut = this.peak;
@@ -137,7 +142,8 @@ export class RouteLimit implements Part {
   }
 
   /** The requests that a probe has overtaken are in nobody's way. They just take long, and no longer count. */
-  private finishProbe({ sequence }: Flight, startedSince: number): void {
+  private finishProbe({ sequence }: Flight, latencyMs: number, startedSince: number): void {
+    this.probeMs = Math.max(SHORTEST_PROBE_MS, Math.min(LONGEST_PROBE_MS, latencyMs));
     this.openProbes = 0;
     if (startedSince >= this.inFlight) return;
     if (startedSince < this.inFlight / 2) this.undoCut();

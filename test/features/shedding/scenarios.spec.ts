@@ -172,6 +172,13 @@ describe('an overload', () => {
     expect(figuresOf(results, [15_000, 25_000]).perSecond).toBeGreaterThan(0.85 * (CAPACITY / 5));
   });
 
+  test('from a single connection that slows to a third of its clients’ patience is served at its capacity', async () => {
+    const routes = [route('pool', 70, 4.5, { patienceMs: 1350 })];
+    const disturbances = [slowdown('pool', 6.5, 4000)];
+    const results = await run({ poolSize: 1, endMs: 44_000, routes, disturbances });
+    expect(figuresOf(results, [24_000, 44_000]).perSecond).toBeGreaterThan(0.85 * (1000 / 455));
+  });
+
   test('is served at its capacity again within 5 s of a stall', async () => {
     for (let seed = 1; seed <= 10; seed++) {
       const disturbances = [{ type: 'stall', resource: 'pool', fromMs: 5000, toMs: 7000 }];
@@ -309,6 +316,12 @@ test.each([
     disturbances: [burst(0, 1000, 1000)],
   });
   expect(figuresOf(results, ALWAYS).shed > 0).toBe(isQueued);
+});
+
+test('clients that cancel early, as while typing, cost those that wait nothing', async () => {
+  const routes = [route('wait', 300, 50, { patienceMs: 100, patientShare: 0.3 })];
+  const results = await run({ endMs: 10_000, routes });
+  expect(figuresOf(results, ALWAYS, { patienceMs: 400 })).toMatchObject(UNHARMED);
 });
 
 describe('nothing is shed', () => {
