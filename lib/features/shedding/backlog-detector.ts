@@ -12,6 +12,8 @@ const SURGE = 1.5;
 const HARMLESS_MS = 200;
 /** Without a surge, the dependency may just be getting slower, so this share of `maxWaitMs` is added. */
 const SHARE_OF_WAIT = 0.55;
+/** A client that gives up is no sign within the usual latency, nor if a later request was this many times quicker. */
+const QUICKER = 10;
 /** A route that would not keep this much of one connection busy is not what fills a pool. */
 const LEAST_WORK = 0.25;
 
@@ -63,12 +65,12 @@ export class BacklogDetector {
     flight.rate = this.rate;
   }
 
-  /**
-   * Among many in flight, it takes more to show that most give up. A route that has never answered may be a long poll,
-   * and a client that leaves within the usual latency was not driven away by a backlog.
-   */
-  abandon(afterMs: number, inFlight: number): void {
-    if (!this.latencies.isKnown || !isWellAbove(afterMs, this.latencies.unloadedMs)) return;
+  /** Among many in flight, it takes more to show that most give up. A route that has never answered may be a long poll. */
+  abandon({ sequence }: Flight, afterMs: number, inFlight: number): void {
+    const { isKnown, unloadedMs } = this.latencies;
+    const wasCancelled = !isWellAbove(afterMs, unloadedMs);
+    const wasOvertaken = sequence < this.newest && QUICKER * this.newestMs < afterMs;
+    if (!isKnown || wasCancelled || wasOvertaken) return;
     this.patienceMs = afterMs;
     this.signs += SIGNS / Math.max(SIGNS, inFlight / 4);
   }

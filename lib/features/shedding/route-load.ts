@@ -86,7 +86,7 @@ export class RouteLoad {
     const insideMs = now - flight.startedAt;
     // One that has spent most of its time in the queue says nothing of the app.
     if (insideMs < flight.waitedMs) return;
-    this.detector.abandon(flight.waitedMs + insideMs, this.inFlight);
+    this.detector.abandon(flight, flight.waitedMs + insideMs, this.inFlight);
     this.limitIfBacklogged(flight, now);
   }
 

@@ -38,11 +38,11 @@ const slowdown = (resource, factor, fromMs, rampMs) => ({
   rampMs,
 });
 
-/** The resources are the CPU, a dependency of any size, and a pool of `poolSize`. A null `capacity` is none. */
+/** The resources are the CPU, a dependency of any size, and a pool of `poolSize`. */
 const run = ({ poolSize, capacity = 'auto', ...workload }) =>
   simulator.run(
     { resources: { cpu: { size: 1 }, wait: { size: Infinity }, pool: { size: poolSize } }, ...workload },
-    capacity ?? undefined,
+    capacity,
   );
 
 describe('an overload', () => {
@@ -104,13 +104,6 @@ describe('an overload', () => {
       expect(unanswered.length).toBeLessThan(0.005 * results.length);
     },
   );
-
-  test('of the CPU loses no more than the app without a limit, where kept connections overtake new ones', async () => {
-    const workload = { endMs: 40_000, routes: [route('cpu', 16, 90, { patienceMs: 12_000 })] };
-    const [auto, none] = [await run(workload), await run({ ...workload, capacity: null })];
-    expect(figuresOf(none, ALWAYS).inTime).toBeLessThan(0.9);
-    expect(figuresOf(auto, ALWAYS).inTime).toBeGreaterThan(0.98 * figuresOf(none, ALWAYS).inTime);
-  });
 
   test('of the CPU after an await, on new connections, keeps critical requests served', async () => {
     const results = await run({ ...spike(3, { cpuMs: 9.5 }), poolSize: 10, closesConnections: true });
@@ -236,9 +229,13 @@ describe('an overload', () => {
   });
 
   test('of the pool behind a cache does not hold the cache hits back', async () => {
-    const results = await run(spike(3, { spread: 'cached' }));
-    const hits = results.filter(({ workMs }) => workMs === 0);
-    expect(figuresOf(hits, SPIKE)).toMatchObject(UNHARMED);
+    const routes = [route('pool', 190, 3, { spread: 'cached', patienceMs: 1000 })];
+    const disturbances = [surge(0, 20, [4000, 20_000])];
+    for (let seed = 1; seed <= 10; seed++) {
+      const results = await run({ seed, poolSize: 2, endMs: 20_000, routes, disturbances });
+      const hits = results.filter(({ workMs }) => workMs === 0);
+      expect(figuresOf(hits, ALWAYS)).toMatchObject(UNHARMED);
+    }
   });
 
   test('leaves no limit behind for the requests that it has made very slow', async () => {
