@@ -30,7 +30,7 @@ export function tableOf(reports) {
       Goal: percent(least),
       Median: percent(median(judged.map(figureOf))),
       'Workloads below the goal': `${judged.filter((it) => figureOf(it) < least).length} of ${fixed(judged.length)}`,
-      Worst: `${percent(figureOf(worst))} (seed ${worst.seed})`,
+      Worst: figureOf(worst) < least ? `${percent(figureOf(worst))} (seed ${worst.seed})` : '',
     };
   });
   return table(rows);
