@@ -12,8 +12,6 @@ const SURGE = 1.5;
 const HARMLESS_MS = 200;
 /** Without a surge, the dependency may just be getting slower, so this share of `maxWaitMs` is added. */
 const SHARE_OF_WAIT = 0.55;
-/** A client that gives up is no sign within the usual latency, nor if a later request was this many times quicker. */
-const QUICKER = 10;
 /** A route that would not keep this much of one connection busy is not what fills a pool. */
 const LEAST_WORK = 0.25;
 
@@ -22,8 +20,7 @@ const LEAST_WORK = 0.25;
  * that is merely high is no sign of it: holding requests back from a slow dependency only makes them later.
  *
  * The signs are clients that give up, and a lowest latency that keeps climbing. In a queue even the quickest requests
- * get later, so only those are looked at that no later request has overtaken. A route with many cache hits shows no
- * backlog, rightly: a limit would hold the hits back too.
+ * get later, so only those are looked at that no later request has overtaken.
  */
 export class BacklogDetector {
   readonly latencies = new Latencies();
@@ -65,12 +62,13 @@ export class BacklogDetector {
     flight.rate = this.rate;
   }
 
-  /** Among many in flight, it takes more to show that most give up. A route that has never answered may be a long poll. */
-  abandon({ sequence }: Flight, afterMs: number, inFlight: number): void {
+  /**
+   * Among many in flight, it takes more to show that most give up. Within the usual latency a client has cancelled, and
+   * a route that has never answered may be a long poll.
+   */
+  abandon(afterMs: number, inFlight: number): void {
     const { isKnown, unloadedMs } = this.latencies;
-    const wasCancelled = !isWellAbove(afterMs, unloadedMs);
-    const wasOvertaken = sequence < this.newest && QUICKER * this.newestMs < afterMs;
-    if (!isKnown || wasCancelled || wasOvertaken) return;
+    if (!isKnown || !isWellAbove(afterMs, unloadedMs)) return;
     this.patienceMs = afterMs;
     this.signs += SIGNS / Math.max(SIGNS, inFlight / 4);
   }

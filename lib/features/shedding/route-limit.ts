@@ -17,8 +17,13 @@ const SLACK_MS = 150;
 /** The target leaves the rest of the clients' patience for the queue, and is well above the unloaded latency. */
 const SHARE_OF_PATIENCE = 0.75;
 const LEAST_TARGET = 1.25;
-/** The latency under a light load is the mean over at most this many requests. */
+/** A load is light within this share of the most requests that have been served at once. */
+const LIGHT = 0.85;
+/** The latency under a light load is a mean over up to this many requests. One alone may be high by this share. */
 const MEAN_REQUESTS = 16;
+const CHANCE = 0.3;
+/** It may have been too high all the same, so it falls by this share in each horizon, until it is measured again. */
+const FORGETTING = 0.03;
 /**
  * A probe starts when nothing has for as long as the last one took, within these bounds, so that probes make no backlog
  * of their own. The wait doubles with each one that is still unanswered.
@@ -39,9 +44,9 @@ export class RouteLimit implements Part {
   inFlight: number;
   /** Requests per millisecond, measured while the limit is reached. */
   private throughput: number;
-  private ceilingMs: number;
-  /** The highest value since the unloaded latency was set, and the most that undoing a cut may restore. */
-  private peak: number;
+  private readonly leastUnloadedMs: number;
+  private peakBusy: number;
+  /** The most that undoing a cut may restore: what was in flight, or twice what was served while requests were in time. */
   private beforeCut: number;
   private lightMs = 0;
   private lightSamples = 0;
@@ -58,25 +63,32 @@ export class RouteLimit implements Part {
     private readonly shared: SharedLimit,
     readonly since: number,
   ) {
-    this.ceilingMs = SHARE_OF_PATIENCE * backlog.patienceMs;
-    this.unloadedMs = Math.min(backlog.unloadedMs, this.ceilingMs / LEAST_TARGET);
+    const longestMs = (SHARE_OF_PATIENCE * backlog.patienceMs) / LEAST_TARGET;
+    this.unloadedMs = this.leastUnloadedMs = Math.min(backlog.unloadedMs, longestMs);
     this.throughput = backlog.throughput;
-    this.peak = this.strictValue;
+    this.peakBusy = this.busy;
     this.inFlight = this.beforeCut = backlog.inFlight;
     this.startedAt = this.reachedAt = since;
   }
 
   get targetMs(): number {
-    return this.targetWith(this.shared.graceMs);
+    const { unloadedMs } = this;
+    const ceilingMs = Math.max(SHARE_OF_PATIENCE * this.backlog.patienceMs, LEAST_TARGET * unloadedMs);
+    return Math.min(ceilingMs, (1 + SLACK) * unloadedMs + SLACK_MS + this.shared.graceMs);
+  }
+
+  /** How long its requests are meant to wait inside the app. */
+  get slackMs(): number {
+    return this.targetMs - this.unloadedMs;
   }
 
   get value(): number {
     return this.throughput * this.targetMs;
   }
 
-  /** The value without the grace. */
-  get strictValue(): number {
-    return this.throughput * this.targetWith(0);
+  /** How many of its requests are being served at once. The others wait inside the app. */
+  get busy(): number {
+    return this.throughput * this.unloadedMs;
   }
 
   hasRoom(now: number): boolean {
@@ -92,6 +104,7 @@ export class RouteLimit implements Part {
   age(fading: number, now: number): void {
     if (!this.isReached) return;
     this.throughput *= fading;
+    this.unloadedMs = Math.max(this.leastUnloadedMs, this.unloadedMs * fading ** FORGETTING);
     this.reachedAt = now;
   }
 
@@ -102,13 +115,12 @@ export class RouteLimit implements Part {
   start(flight: Flight): void {
     const { shared } = this;
     this.startedAt = flight.startedAt;
-    shared.waitedMs = flight.waitedMs;
     flight.isProbe = !this.hasRoomAfter(0);
     if (flight.isProbe) this.openProbes++;
     this.inFlight++;
     flight.isLight =
-      shared.inFlight + 1 <= Math.max(shared.parts.size, shared.peak / 2) &&
-      this.inFlight <= Math.max(1, this.peak / 2);
+      shared.inFlight + 1 <= Math.max(shared.parts.size, LIGHT * shared.peakBusy) &&
+      this.inFlight <= Math.max(1, LIGHT * this.peakBusy);
   }
 
   /** `startedSince` counts the request itself, and those that have started after it. */
@@ -116,18 +128,13 @@ export class RouteLimit implements Part {
     if (this.isReached) this.throughput += 1 / this.shared.horizonMs;
     if (flight.startedAt < this.since) return;
     if (flight.isProbe) this.finishProbe(flight, latencyMs, startedSince);
-    this.shared.notePeak();
-    this.peak = Math.max(this.peak, this.strictValue);
-    if (latencyMs < this.targetMs) this.beforeCut = this.peak;
+    this.peakBusy = Math.max(this.peakBusy, this.busy);
+    if (latencyMs < this.targetMs) this.beforeCut = 2 * this.peakBusy;
     if (flight.isLight) this.finishLight(latencyMs);
   }
 
   leave({ sequence }: Flight): void {
     if (sequence >= this.firstCounted && this.inFlight > 0) this.inFlight--;
-  }
-
-  private targetWith(graceMs: number): number {
-    return Math.min(this.ceilingMs, (1 + SLACK) * this.unloadedMs + SLACK_MS + graceMs);
   }
 
   /**
@@ -137,7 +144,7 @@ export class RouteLimit implements Part {
   private hasRoomAfter(more: number): boolean {
     const { shared, throughput, unloadedMs } = this;
     const inFlight = this.inFlight + more;
-    if (shared.inFlight + more >= shared.value) return inFlight <= throughput * unloadedMs;
+    if (!shared.hasRoomAfter(more)) return inFlight <= this.busy;
     return inFlight < throughput * (unloadedMs + 2 * shared.slackMs) + 1;
   }
 
@@ -151,18 +158,14 @@ export class RouteLimit implements Part {
     this.firstCounted = sequence;
   }
 
-  /** If requests are late with half as many in flight, load is not why. That is then their latency. */
+  /** Under a light load nothing waits inside the app. If requests are late even then, the cut has been in vain. */
   private finishLight(latencyMs: number): void {
+    const { targetMs } = this;
     this.lightSamples = Math.min(this.lightSamples + 1, MEAN_REQUESTS);
     this.lightMs += (latencyMs - this.lightMs) / this.lightSamples;
-    // Few samples may be chance.
-    const leastMs = this.lightMs / (1 + 1 / this.lightSamples);
-    if (leastMs < this.targetMs) return;
-    this.unloadedMs = leastMs;
-    this.lightSamples = 0;
-    this.ceilingMs = Math.max(this.ceilingMs, LEAST_TARGET * this.unloadedMs);
-    this.undoCut();
-    this.shared.peak = this.peak = 0;
+    const leastMs = this.lightMs / (1 + CHANCE / this.lightSamples);
+    this.unloadedMs = Math.max(this.leastUnloadedMs, leastMs);
+    if (this.unloadedMs > targetMs) this.undoCut();
   }
 
   private undoCut(): void {

@@ -1,4 +1,5 @@
 import { BacklogDetector } from './backlog-detector.js';
+import { CacheHits } from './cache-hits.js';
 import type { Flight } from './flight.js';
 import { RouteLimit } from './route-limit.js';
 import type { SharedLimit } from './shared-limit.js';
@@ -11,6 +12,8 @@ const SHORTEST_MS = 0.001;
 const RECENT_STARTS = 8;
 /** A longer start takes much more than a refusal would. */
 const BLOCKING_MS = 1;
+/** A limit aims at a mean wait inside the app. Requests that finish in waves make some wait this many times as long. */
+const TIMES_SLACK = 3;
 
 /** One route's requests in flight. It has no limit until it has a backlog, and none once that is gone. */
 export class RouteLoad {
@@ -20,6 +23,7 @@ export class RouteLoad {
   private readonly detector: BacklogDetector;
   private readonly slowStart: SlowStart;
   private readonly sharing = new SharingDetector();
+  private readonly hits = new CacheHits();
 
   constructor(
     private readonly shared: SharedLimit,
@@ -42,7 +46,8 @@ export class RouteLoad {
   /** How long a request may expect to wait inside the app. */
   get delayMs(): number {
     const { recentMs, recentDeviationMs } = this.detector.latencies;
-    return recentMs + recentDeviationMs - this.unloadedMs;
+    const allowedMs = this.limit === undefined ? 0 : this.limit.slackMs - this.shared.graceMs;
+    return Math.max(recentMs + recentDeviationMs - this.unloadedMs, TIMES_SLACK * allowedMs);
   }
 
   /**
@@ -61,7 +66,7 @@ export class RouteLoad {
 
   hasRoom(now: number): boolean {
     this.update(now);
-    return this.limit?.hasRoom(now) ?? this.slowStart.hasRoom(this.inFlight, now);
+    return this.limit?.hasRoom(now) ?? (this.slowStart.hasRoom(this.inFlight, now) || this.hits.areMany);
   }
 
   /** Starting a request from the queue has kept the event loop busy for this long. */
@@ -76,7 +81,8 @@ export class RouteLoad {
     this.detector.start(flight, now);
     this.slowStart.start(flight);
     this.update(now);
-    this.limit?.start(flight);
+    if (this.limit === undefined) this.shared.noteBypass(this.unloadedMs);
+    else this.limit.start(flight);
     this.update(now);
   }
 
@@ -86,7 +92,7 @@ export class RouteLoad {
     const insideMs = now - flight.startedAt;
     // One that has spent most of its time in the queue says nothing of the app.
     if (insideMs < flight.waitedMs) return;
-    this.detector.abandon(flight, flight.waitedMs + insideMs, this.inFlight);
+    this.detector.abandon(flight.waitedMs + insideMs, this.inFlight);
     this.limitIfBacklogged(flight, now);
   }
 
@@ -99,6 +105,7 @@ export class RouteLoad {
   finish(flight: Flight, now: number): void {
     const { detector, sharing, shared } = this;
     const latencyMs = Math.max(now - flight.startedAt, SHORTEST_MS);
+    this.hits.add(latencyMs, detector.startedSince(flight) < this.inFlight / 2, detector.latencies);
     this.update(now);
     const { limit } = this;
     if (limit !== undefined) {
@@ -107,8 +114,8 @@ export class RouteLoad {
     }
     const isDelayedByOthers = sharing.add(latencyMs, detector.latencies, limit ? 0 : shared.delayMs);
     detector.finish(flight, latencyMs, this.inFlight);
-    if (isDelayedByOthers) shared.noteOvertaking();
-    else detector.learn(flight, latencyMs);
+    if (!isDelayedByOthers) detector.learn(flight, latencyMs);
+    this.slowStart.finish(now);
     this.limitIfBacklogged(flight, now);
   }
 
@@ -120,6 +127,7 @@ export class RouteLoad {
 
   private update(now: number): void {
     if (this.limit === undefined) return;
+    if (this.hits.areMany) this.shared.remove(this.limit);
     this.shared.update(now);
     if (!this.shared.parts.has(this.limit)) this.limit = undefined;
   }
@@ -130,6 +138,7 @@ export class RouteLoad {
     if (limit !== undefined && startedAt < limit.since) detector.reset();
     if (!detector.hasBacklog && (limit !== undefined || !this.sharing.isSharing)) return;
     detector.reset();
+    if (this.hits.areMany) return;
     const { throughput } = detector.latencies;
     const unloadedMs = Math.min(detector.latencies.unloadedMs, limit?.unloadedMs ?? Infinity);
     const patienceMs = Math.min(detector.patienceMs, limit?.backlog.patienceMs ?? Infinity);
@@ -137,7 +146,7 @@ export class RouteLoad {
     shared.update(now);
     if (shared.parts.size === 0) shared.begin(detector.newestMs - unloadedMs, detector.graceMs);
     if (patienceMs < Infinity) shared.graceMs = 0;
-    if (limit !== undefined) shared.parts.delete(limit);
+    if (limit !== undefined) shared.remove(limit);
     this.limit = new RouteLimit({ inFlight, unloadedMs, throughput, patienceMs }, shared, now);
     shared.parts.add(this.limit);
     shared.update(now);

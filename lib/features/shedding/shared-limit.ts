@@ -1,10 +1,10 @@
 /** One route's part of the limit, as `RouteLimit` explains it. */
 export interface Part {
   readonly value: number;
-  readonly strictValue: number;
+  readonly busy: number;
   readonly inFlight: number;
   readonly targetMs: number;
-  readonly unloadedMs: number;
+  readonly slackMs: number;
   age(fading: number, now: number): void;
   isNeeded(now: number): boolean;
   checkReached(): void;
@@ -12,8 +12,14 @@ export interface Part {
 
 /** The shared delay is the mean over about this many requests. */
 const RECENT_REQUESTS = 4;
-/** Requests that are being overtaken wait for the first share of `maxWaitMs` in the queue, and for the second inside. */
-const OVERTAKEN_SHARE = 0.2;
+/** A throughput is measured over a target latency, or over about this many requests if that takes longer. */
+const MEASURED_REQUESTS = 8;
+/** Rounding up would keep a limit this small from ever falling, so it is rounded down while waits are far too long. */
+const SMALL = 6;
+const FAR_TOO_LONG = 1.6;
+/** The routes are being overtaken if they keep less than this share as busy as they did. */
+const OVERTAKEN = 0.7;
+/** Their requests may then wait inside the app for this share of `maxWaitMs`. */
 const GRACE_SHARE = 0.55;
 
 /**
@@ -28,13 +34,14 @@ export class SharedLimit {
   delayMs = 0;
   /** Extra time that requests may wait inside the app, for as long as none is lost. */
   graceMs = 0;
-  /** The longest of the routes' target latencies, and the longest wait that one of those allows. */
+  /** The time over which the routes' throughputs are measured. */
   horizonMs = 0;
+  /** The longest wait inside the app that one of the routes' target latencies allows. */
   slackMs = 0;
-  /** The highest value, without the grace, since a route's unloaded latency was last corrected. */
-  peak = 0;
-  /** How long the last request to start had waited in the queue. */
-  waitedMs = 0;
+  /** The most requests that the routes have had served at once. */
+  peakBusy = 0;
+  private busy = 0;
+  private longestTargetMs = 0;
   private hasLost = false;
   private updatedAt = 0;
 
@@ -44,7 +51,6 @@ export class SharedLimit {
   begin(delayMs: number, graceMs: number): void {
     this.delayMs = delayMs;
     this.graceMs = graceMs;
-    this.waitedMs = 0;
     this.hasLost = false;
   }
 
@@ -52,7 +58,7 @@ export class SharedLimit {
   update(now: number): void {
     const fading = Math.exp((this.updatedAt - now) / this.horizonMs);
     this.updatedAt = now;
-    this.value = this.inFlight = this.horizonMs = this.slackMs = 0;
+    this.value = this.inFlight = this.busy = this.longestTargetMs = this.slackMs = 0;
     for (const part of this.parts) {
       part.age(fading, now);
       if (!part.isNeeded(now)) {
@@ -61,28 +67,38 @@ export class SharedLimit {
       }
       this.value += part.value;
       this.inFlight += part.inFlight;
-      this.horizonMs = Math.max(this.horizonMs, part.targetMs);
-      this.slackMs = Math.max(this.slackMs, part.targetMs - part.unloadedMs);
+      this.busy += part.busy;
+      this.longestTargetMs = Math.max(this.longestTargetMs, part.targetMs);
+      this.slackMs = Math.max(this.slackMs, part.slackMs);
     }
-    if (this.parts.size === 0) this.peak = this.delayMs = 0;
+    this.horizonMs = this.longestTargetMs * Math.max(1, MEASURED_REQUESTS / Math.max(1, this.value));
+    this.peakBusy = Math.max(this.peakBusy, this.busy);
+    if (this.parts.size === 0) this.peakBusy = this.delayMs = 0;
     for (const part of this.parts) part.checkReached();
   }
 
-  /** A request that a route's part has let in has finished. */
-  notePeak(): void {
-    let sum = 0;
-    for (const part of this.parts) sum += part.strictValue;
-    this.peak = Math.max(this.peak, sum);
+  hasRoomAfter(more: number): boolean {
+    const isRoundedDown = this.value < SMALL && this.delayMs > FAR_TOO_LONG * this.slackMs;
+    return this.inFlight + more < (isRoundedDown ? Math.floor(this.value) : this.value);
+  }
+
+  /** Takes out a part that has been wrong, and with it the peak that it was in. */
+  remove(part: Part): void {
+    this.parts.delete(part);
+    this.peakBusy = 0;
   }
 
   noteDelay(delayMs: number): void {
     this.delayMs += (delayMs - this.delayMs) / RECENT_REQUESTS;
   }
 
-  /** A route that bypasses the limit seems to share its pool, and so overtakes the requests in the queue. */
-  noteOvertaking(): void {
-    if (!this.hasLost && this.waitedMs > OVERTAKEN_SHARE * this.maxWaitMs)
-      this.graceMs = GRACE_SHARE * this.maxWaitMs;
+  /**
+   * A request has started that bypasses the limit. If it is slow, and the routes get less done than they did, it may be
+   * taking over their pool. Without the limit it would wait there behind their requests, so more of those are let in.
+   */
+  noteBypass(unloadedMs: number): void {
+    const isOvertaking = unloadedMs > this.longestTargetMs && this.busy < OVERTAKEN * this.peakBusy;
+    if (isOvertaking && !this.hasLost) this.graceMs = GRACE_SHARE * this.maxWaitMs;
   }
 
   /** Most of the grace is gone once as many requests have been lost as may be in flight. */

@@ -142,6 +142,31 @@ describe('an overload', () => {
     expect(figuresOf(results, [9000, 16_000])).toMatchObject(UNHARMED);
   });
 
+  test.each([500, 1500, 2500])(
+    'by a batch on a route of %i ms does not occupy its small pool for minutes',
+    async (latencyMs) => {
+      const routes = [route('pool', latencyMs, 2000 / latencyMs, { patienceMs: 4 * latencyMs })];
+      const [atMs, calmMs, endMs] = [10, 30, 50].map((times) => times * latencyMs);
+      const results = await run({ poolSize: 4, endMs, routes, disturbances: [burst(0, 400, atMs)] });
+      expect(figuresOf(results, [calmMs, endMs])).toMatchObject(UNHARMED);
+    },
+  );
+
+  describe.each(['none', 'even', 'exponential'])(
+    'from a slowdown of queries whose spread is %s',
+    (spread) => {
+      const cases = [2, 6, 30].flatMap((poolSize) => [3.5, 5].map((factor) => [poolSize, factor]));
+
+      test.each(cases)('keeps %i connections busy at %d times the latency', async (poolSize, factor) => {
+        const perSecond = (poolSize * 1000) / 160;
+        const routes = [route('pool', 160, 0.7 * perSecond, { spread, patienceMs: 17_000 })];
+        const disturbances = [slowdown('pool', factor, 4000)];
+        const results = await run({ poolSize, endMs: 90_000, routes, disturbances });
+        expect(figuresOf(results, [30_000, 90_000]).perSecond).toBeGreaterThan((0.85 * perSecond) / factor);
+      });
+    },
+  );
+
   test('of twenty routes that share a pool keeps it busy', async () => {
     const routes = Array(20).fill(route('pool', 50, 5, { spread: 'exponential' }));
     const disturbances = routes.map((_, n) => surge(n, 25, [2000, 14_000]));
@@ -170,6 +195,15 @@ describe('an overload', () => {
     const disturbances = [slowdown('pool', 6.5, 4000)];
     const results = await run({ poolSize: 1, endMs: 44_000, routes, disturbances });
     expect(figuresOf(results, [24_000, 44_000]).perSecond).toBeGreaterThan(0.85 * (1000 / 455));
+  });
+
+  test('from a pool that slows from 160 ms to 2 s is served at its capacity, and not by probes alone', async () => {
+    const routes = [route('pool', 160, 14, { spread: 'even', patienceMs: 17_000 })];
+    const disturbances = [slowdown('pool', 13, 4000)];
+    for (let seed = 1; seed <= 5; seed++) {
+      const results = await run({ seed, poolSize: 6, endMs: 70_000, routes, disturbances });
+      expect(figuresOf(results, [40_000, 70_000]).perSecond).toBeGreaterThan(0.85 * (6000 / 2080));
+    }
   });
 
   test('is served at its capacity again within 5 s of a stall', async () => {
@@ -235,6 +269,15 @@ describe('an overload', () => {
       const results = await run({ seed, poolSize: 2, endMs: 20_000, routes, disturbances });
       const hits = results.filter(({ workMs }) => workMs === 0);
       expect(figuresOf(hits, ALWAYS)).toMatchObject(UNHARMED);
+    }
+  });
+
+  test('of a pool by one route does not hold back the cache hits of another that shares it', async () => {
+    const routes = [route('pool', 200, 20, { spread: 'cached' }), route('pool', 100, 5)];
+    const disturbances = [surge(0, 60, [4000, 20_000]), surge(1, 150, [4000, 20_000])];
+    for (let seed = 1; seed <= 3; seed++) {
+      const results = await run({ seed, poolSize: 10, endMs: 20_000, routes, disturbances });
+      expect(figuresOf(results, ALWAYS, { workMs: 0 })).toMatchObject(UNHARMED);
     }
   });
 
@@ -334,6 +377,11 @@ describe('nothing is shed', () => {
     ['for a burst of 500 that only wait', [patient('wait', 800, 0.5)], [burst(0, 500, 8000)]],
     ['for the same on a route of 3 s', [patient('wait', 3000, 0.5)], [burst(0, 500, 8000)]],
     ['for the same with clients that wait 2 s', [route('wait', 800, 0.5)], [burst(0, 500, 8000)]],
+    [
+      'for the same with clients that wait 8 s',
+      [route('wait', 2500, 1, { patienceMs: 8000 })],
+      [burst(0, 500, 8000)],
+    ],
     ['for a burst that takes a pool 4 s', [patient('pool', 20, 20, 'even')], [burst(0, 400, 2000)]],
     ['for a burst of 3,000 that takes the CPU 3 s', [patient('cpu', 1, 20)], [burst(0, 3000, 2000)], 3100],
     ['at nine tenths of the capacity', [patient('pool', 20, 90, 'exponential')], []],

@@ -112,6 +112,22 @@ function overloadOf(random, workload, span) {
   return factor < 1.01 ? surges : [...surges, { type: 'slowdown', resource, factor, rampMs: 0, ...span }];
 }
 
+/** Gives some workloads cache hits, rare long queries, cancellations, one heavy client or no kept connections. */
+function withTraits(workload) {
+  const random = new Random(-workload.seed);
+  const sometimes = (value, otherwise) => (random.chance(0.15) ? value : otherwise);
+  return {
+    ...workload,
+    routes: workload.routes.map((route) => ({
+      ...route,
+      spread: sometimes(random.pick(['cached', 'tail']), route.spread),
+      cancelShare: sometimes(random.between(0.1, 0.7), 0),
+    })),
+    heavyShare: sometimes(random.between(0.2, 0.9), 0),
+    closesConnections: sometimes(true, false),
+  };
+}
+
 /** Two workloads in three have passing disturbances and a calm end. The third ends in a lasting overload. */
 export function workloadOf(seed, random = new Random(seed)) {
   const routes = [];
@@ -136,5 +152,5 @@ export function workloadOf(seed, random = new Random(seed)) {
   const disturbances = isLasting
     ? overloadOf(random, workload, window)
     : Array.from({ length: random.pick([1, 1, 2, 3]) }, () => disturbanceOf(random, workload, window)).flat();
-  return disturbances.length > 0 ? { ...workload, disturbances } : workloadOf(seed, random);
+  return disturbances.length > 0 ? withTraits({ ...workload, disturbances }) : workloadOf(seed, random);
 }

@@ -42,7 +42,7 @@ export async function judge(workload, run) {
     routes: routes.flatMap(({ priority }, n) =>
       priority === PRIORITIES[highest] ? [versusNone(({ route }) => route === n)] : [],
     ),
-    needlesslyShed: none.every(isInTime) ? count(auto, isShed) : 0,
+    needlesslyShed: none.every((it, n) => isInTime(it) || requests[n].cancels) ? count(auto, isShed) : 0,
   };
 
   if (isLasting) {

@@ -1,15 +1,18 @@
 // The requests of a workload, which are the same whichever limit the app has. A workload has:
 //
-//   routes        { resource, latencyMs, spread, cpuMs, perSecond, patienceMs, patientShare, priority }
+//   routes        { resource, latencyMs, spread, cpuMs, perSecond, patienceMs, patientShare, cancelShare, priority }
 //   resources     by name, { size }: the 'cpu', a pool of connections, or a dependency of infinite size
 //   disturbances  { type, fromMs, toMs, … }: surge, batches, stall, slowdown, or job
 //
-// `keptConnections` are open before the first request. With `closesConnections`, none is used twice.
+// `keptConnections` are open before the first request. With `closesConnections`, none is used twice. One client sends
+// `heavyShare` of all requests.
 import { Random } from './random.js';
 
 const CLIENTS = 2000;
 /** The patient among a route's clients wait this many times as long. */
 const PATIENT = 4;
+/** A client that cancels, as while its user types, does so within this time. */
+const CANCEL_MS = [20, 400];
 
 const SPREADS = {
   none: () => 1,
@@ -17,6 +20,8 @@ const SPREADS = {
   exponential: (random) => random.exponential(1),
   /** Four in ten are answered from a cache. */
   cached: (random) => (random.chance(0.4) ? 0 : 1 / 0.6),
+  /** One in twenty does half of all the work. */
+  tail: (random) => (random.chance(0.05) ? 10 : 10 / 19),
 };
 
 /** How far a disturbance has ramped up at some time, from 0 to 1. */
@@ -34,7 +39,7 @@ function* batches(random, { fromMs, toMs, everyMs, size }) {
     for (let n = 0; n < size; n++) yield at + random.between(0, 10);
 }
 
-export function requestsOf({ seed = 1, routes, disturbances = [], endMs }) {
+export function requestsOf({ seed = 1, routes, disturbances = [], endMs, heavyShare = 0 }) {
   const calm = routes.map(({ perSecond }, route) => ({
     type: 'surge',
     route,
@@ -55,5 +60,11 @@ export function requestsOf({ seed = 1, routes, disturbances = [], endMs }) {
       patienceMs: patienceMs * (random.chance(patientShare) ? PATIENT : 1),
     }));
   });
+  const random = new Random(100 * seed - 1);
+  for (const request of requests) {
+    if (random.chance(heavyShare)) request.client = CLIENTS;
+    request.cancels = random.chance(routes[request.route].cancelShare ?? 0);
+    if (request.cancels) request.patienceMs = random.between(...CANCEL_MS);
+  }
   return requests.sort((one, other) => one.at - other.at);
 }
