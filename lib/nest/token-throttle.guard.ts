@@ -1,6 +1,6 @@
 import { Injectable, type CanActivate } from '@nestjs/common';
 import { lastGuardOf } from '../adapters/nest/guards.js';
-import { checkHandlerWatch, expectHandler, watchHandler } from '../adapters/nest/handlers.js';
+import { checkHandlerWatch, expectHandler, isWatchProven, watchHandler } from '../adapters/nest/handlers.js';
 import { andThen, type MaybePromise } from '../core/maybe-promise.js';
 import { rawOf } from '../core/http.js';
 import type { Call } from '../pipeline/call.js';
@@ -9,11 +9,12 @@ import { WorkWatch } from './handler-watch.js';
 import { SharedInNest } from './shared-class.js';
 
 function watch(context: GuardContext, call: Call): void {
-  watchHandler(context.getArgs(), context.getType(), new WorkWatch(call));
+  const type = context.getType();
+  watchHandler(context.getArgs(), type, new WorkWatch(call));
+  if (isWatchProven(type)) return;
   // Nest gives up before the handler if it cannot set the route's headers.
   const isAnswered = call.response !== undefined && rawOf(call.response).headersSent;
-  if (!isAnswered && lastGuardOf(context.getHandler()) === TokenThrottleGuard.last)
-    expectHandler(context.getType());
+  if (!isAnswered && lastGuardOf(context.getHandler()) === TokenThrottleGuard.last) expectHandler(type);
 }
 
 /** The end of the request matters, and that depends on its handler. */

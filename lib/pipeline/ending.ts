@@ -123,7 +123,8 @@ export class Ending implements Progress {
 
   private tell(permit: Permit, method: 'update' | 'release'): void {
     try {
-      permit[method]?.(this);
+      if (method === 'update') permit.update?.(this);
+      else permit.release(this);
     } catch (error) {
       this.failed(error);
     }

@@ -47,9 +47,12 @@ export function watchHandler(args: unknown[], type: string, watch: HandlerWatch)
   keyOf(args, type)[WATCH] = watch;
 }
 
+/** Whether Nest has been seen to run a watched handler of this type. */
+export const isWatchProven = (type: string): boolean => proven.has(type);
+
 /** Says that no guard is left to stop a watched handler, so that Nest starts it before the event loop turns. */
 export function expectHandler(type: string): void {
-  if (!proven.has(type)) setImmediate(() => missedAtMs.set(type, performance.now()));
+  setImmediate(() => missedAtMs.set(type, performance.now()));
 }
 
 /** Throws if handlers of this type cannot be watched. Call it before one takes a slot. */
@@ -69,24 +72,15 @@ export function installHandlerWatch(): void {
   isInstalled = true;
   const { intercept } = consumer;
   consumer.intercept = function (...given) {
-    const [interceptors, args, instance, callback, next, type, ...rest] = given;
+    const { 0: interceptors, 1: args, 4: next, 5: type } = given;
     const key = Array.isArray(args) && typeof next === 'function' ? keyOf(args, type) : undefined;
     const watch = key?.[WATCH];
     if (watch === undefined) return intercept.apply(this, given);
     key![WATCH] = undefined;
     proven.add(type);
+    given[4] = () => watch.handler(next);
     return watch.interceptors(
-      () =>
-        intercept.call(
-          this,
-          interceptors,
-          args,
-          instance,
-          callback,
-          () => watch.handler(next),
-          type,
-          ...rest,
-        ),
+      () => intercept.apply(this, given),
       (interceptors as unknown[] | undefined)?.length ?? 0,
     );
   };
