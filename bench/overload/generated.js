@@ -8,7 +8,7 @@ import { track } from '../support/processes.js';
 
 const SEEDS = Number(process.env.SEEDS ?? 1000);
 /** The controller was tuned on the seeds up to 4,000. */
-export const FIRST_SEED = Number(process.env.FIRST_SEED ?? 20_001);
+export const FIRST_SEED = Number(process.env.FIRST_SEED ?? 30_001);
 const WORKER = new URL('../../test/features/shedding/workloads/worker.js', import.meta.url);
 
 const LABELS = {

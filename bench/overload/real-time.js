@@ -15,7 +15,7 @@ const LONGEST_MS = 45_000;
 const TROUBLED = 0.9;
 
 /** Resolves to the status of the answer, or to nothing if the client gives up first. */
-function send(port, idle, text, patienceMs) {
+function send({ port, idle, closesConnections }, text, patienceMs) {
   const socket = idle.pop() ?? connect(port, '127.0.0.1').on('error', () => {});
   return new Promise((resolve) => {
     const timer = setTimeout(() => {
@@ -24,7 +24,8 @@ function send(port, idle, text, patienceMs) {
     }, patienceMs);
     socket.once('data', (chunk) => {
       clearTimeout(timer);
-      idle.push(socket);
+      if (closesConnections) socket.destroy();
+      else idle.push(socket);
       resolve(Number(chunk.latin1Slice(9, 12)));
     });
     socket.write(text);
@@ -34,13 +35,15 @@ function send(port, idle, text, patienceMs) {
 async function servedInTime(seed, capacity) {
   const server = startWorker(new URL('real-time-server.js', import.meta.url));
   const port = await server.call('listen', { seed, capacity });
+  const workload = workloadOf(seed);
   const idle = [];
+  const target = { port, idle, closesConnections: workload.closesConnections };
   await server.call('start');
   const startedAt = performance.now();
   const answers = await Promise.all(
-    requestsOf(workloadOf(seed)).map(async (request, index) => {
+    requestsOf(workload).map(async (request, index) => {
       await sleep(request.at);
-      const status = await send(port, idle, textOf(request, index), request.patienceMs);
+      const status = await send(target, textOf(request, index), request.patienceMs);
       return { status, latencyMs: performance.now() - startedAt - request.at };
     }),
   );
