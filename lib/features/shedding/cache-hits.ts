@@ -6,6 +6,13 @@ const QUICKER = 50;
 const REQUESTS = 64;
 const MANY = 0.15;
 
+/** When a backlog has just cleared, every request is much quicker than the recent ones, but overtakes none. */
+export const isAtOnce = (
+  latencyMs: number,
+  hasOvertaken: boolean,
+  { unloadedMs, recentMs }: Latencies,
+): boolean => QUICKER * latencyMs < Math.max(unloadedMs, hasOvertaken ? recentMs : 0);
+
 /**
  * Tells whether many of a route's requests are answered at once, as from a cache. Those are served under any backlog.
  * Nothing shows which they are before they start, so a limit would lose more of them than it saves of the others.
@@ -17,9 +24,7 @@ export class CacheHits {
     return this.share >= MANY;
   }
 
-  /** When a backlog has just cleared, every request is much quicker than the recent ones, but overtakes none. */
-  add(latencyMs: number, hasOvertaken: boolean, { unloadedMs, recentMs }: Latencies): void {
-    const isHit = QUICKER * latencyMs < Math.max(unloadedMs, hasOvertaken ? recentMs : 0);
+  add(isHit: boolean): void {
     this.share += (Number(isHit) - this.share) / REQUESTS;
   }
 }

@@ -85,10 +85,10 @@ export class CapacityPermit extends InFlight implements Permit {
     else if (progress.isResponseOver && status === undefined) this.abandon();
   }
 
-  /** How soon a request is turned down, or its client leaves, says nothing of the load. */
+  /** How soon a request is turned down, or its client leaves, says nothing of the load, unless its handler took time. */
   release({ status, handled }: Progress): void {
     const isTurnedDown = status === undefined || (status >= 400 && status < 500);
-    if (isTurnedDown && handled === undefined) this.free();
+    if (isTurnedDown && (handled === undefined || this.isAnsweredAtOnce)) this.free();
     else this.finish();
   }
 

@@ -20,6 +20,10 @@ export class InFlight extends Flight {
     return this.phase === 'taken' || this.phase === 'stream';
   }
 
+  get isAnsweredAtOnce(): boolean {
+    return this.phase === 'taken' && this.route!.isAnsweredAtOnce(this, performance.now());
+  }
+
   take(route: RouteLoad, now: number): void {
     if (this.isTaken) return;
     this.phase = 'taken';

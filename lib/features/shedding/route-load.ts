@@ -1,5 +1,5 @@
 import { BacklogDetector } from './backlog-detector.js';
-import { CacheHits } from './cache-hits.js';
+import { CacheHits, isAtOnce } from './cache-hits.js';
 import type { Flight } from './flight.js';
 import { RouteLimit } from './route-limit.js';
 import type { SharedLimit } from './shared-limit.js';
@@ -101,11 +101,17 @@ export class RouteLoad {
     if (this.limit !== undefined) this.shared.noteLoss();
   }
 
+  /** Whether a request that finishes now has had no part in the route's load. */
+  isAnsweredAtOnce(flight: Flight, now: number): boolean {
+    const hasOvertaken = this.detector.startedSince(flight) < this.inFlight / 2;
+    return isAtOnce(now - flight.startedAt, hasOvertaken, this.detector.latencies);
+  }
+
   /** Call it before `leave`, for a request that has done its work. */
   finish(flight: Flight, now: number): void {
     const { detector, sharing, shared } = this;
     const latencyMs = Math.max(now - flight.startedAt, SHORTEST_MS);
-    this.hits.add(latencyMs, detector.startedSince(flight) < this.inFlight / 2, detector.latencies);
+    this.hits.add(this.isAnsweredAtOnce(flight, now));
     this.update(now);
     const { limit } = this;
     if (limit !== undefined) {

@@ -281,6 +281,18 @@ describe('an overload', () => {
     }
   });
 
+  test('is met although many requests get a quick 400 from the handler', async () => {
+    const routes = [route('pool', 60, 20, { spread: 'cached', rejectsHits: true })];
+    const results = await run({
+      poolSize: 5,
+      endMs: 20_000,
+      routes,
+      disturbances: [surge(0, 230, [4000, 20_000])],
+    });
+    expect(results.filter(({ status }) => status === 400).length).toBeGreaterThan(100);
+    expect(figuresOf(results, [8000, 20_000]).perSecond).toBeGreaterThan(0.9 * 50);
+  });
+
   test('leaves no limit behind for the requests that it has made very slow', async () => {
     const disturbances = [{ ...slowdown('wait', 30, 10_000, 3000), toMs: 14_000 }];
     const routes = [route('wait', 1000, 20, { patienceMs: 15_000 })];

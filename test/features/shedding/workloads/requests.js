@@ -4,6 +4,7 @@
 //   resources     by name, { size }: the 'cpu', a pool of connections, or a dependency of infinite size
 //   disturbances  { type, fromMs, toMs, … }: surge, batches, stall, slowdown, or job
 //
+// A route that `rejectsHits` answers 400 to the requests that need no work.
 // `keptConnections` are open before the first request. With `closesConnections`, none is used twice. One client sends
 // `heavyShare` of all requests.
 import { Random } from './random.js';

@@ -1,4 +1,5 @@
 // What the handlers of a workload do, on any `clock` with `now` and `burn(ms)`.
+import { BadRequestException } from '@nestjs/common';
 import { strengthOf } from './requests.js';
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -32,7 +33,8 @@ export class World {
   /** Does a request's work, and notes in `result.ownMs` how long that would have taken with nobody else around. */
   async serve({ route, workMs }, result) {
     const { clock, workload } = this;
-    const { resource, cpuMs = 0 } = workload.routes[route];
+    const { resource, cpuMs = 0, rejectsHits } = workload.routes[route];
+    if (rejectsHits && workMs === 0) throw new BadRequestException();
     const slowed = () =>
       this.#all('slowdown', resource).reduce(
         (ms, it) => ms * (1 + (it.factor - 1) * strengthOf(it, clock.now)),
