@@ -123,8 +123,7 @@ export class Ending implements Progress {
 
   private tell(permit: Permit, method: 'update' | 'release'): void {
     try {
-      if (method === 'update') permit.update?.(this);
-      else permit.release(this);
+      permit[method]?.(this);
     } catch (error) {
       this.failed(error);
     }

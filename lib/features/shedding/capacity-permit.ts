@@ -41,9 +41,14 @@ export class CapacityPermit extends InFlight implements Permit {
 
   /** Returns false if there is no room, so that the request has to wait or be shed. */
   enter(call: Call): boolean {
-    const now = this.isTaken ? undefined : performance.now();
-    if (now !== undefined && !this.isLetIn(call, now)) return false;
-    this.occupy(call, now);
+    const { enforcement } = call.host.limiter.switches;
+    const isAdmitted = call.point === 'handler' && !this.request.ending.isResponseOver && !this.awaitsBody;
+    if (!isAdmitted && enforcement !== 'off' && !this.isTaken) {
+      const isOpen = this.capacity.isOpen(this.loadOf(call), performance.now());
+      if (!isOpen && enforcement === 'on') return false;
+      if (!isOpen) this.simulateWait(call);
+    }
+    this.occupy(call);
     this.hold(call);
     return true;
   }
@@ -98,17 +103,8 @@ export class CapacityPermit extends InFlight implements Permit {
     return [{ key: this, maxMs: DEFAULT_MAX_HOLD_MS, description, revoke: () => this.free() }];
   }
 
-  private isLetIn(call: Call, now: number): boolean {
-    const { enforcement } = call.host.limiter.switches;
-    const isAdmitted = call.point === 'handler' && !this.request.ending.isResponseOver && !this.awaitsBody;
-    if (isAdmitted || enforcement === 'off' || this.capacity.isOpen(this.loadOf(call), now)) return true;
-    if (enforcement === 'on') return false;
-    this.simulateWait(call);
-    return true;
-  }
-
   /** Takes the place, room or not, if the request is load on the process from this point on. */
-  private occupy(call: Call, now: number | undefined): void {
+  private occupy(call: Call): void {
     const { point, route, parent } = call;
     const { incoming } = this.request;
     // A long poll, an event stream or a WebSocket is idle for most of its life.
@@ -121,7 +117,7 @@ export class CapacityPermit extends InFlight implements Permit {
       if (isWhole) this.free();
       return;
     }
-    if (!this.isTaken) this.take(this.loadOf(call), now ?? performance.now());
+    if (!this.isTaken) this.take(this.loadOf(call), performance.now());
     if (point === 'handler' && isWhole && awaitsBody(incoming)) this.followUpload(this.loadOf(call));
   }
 
