@@ -5,6 +5,10 @@ import { isWellAbove, Latencies } from './latencies.js';
 const SIGNS = 8;
 const CANCELS = 4;
 const MOST_SIGNS_AT_ONCE = 3;
+/** A latency that has risen less than this since the first sign has only stepped up. */
+const STILL_RISING = 1.02;
+/** A rise of this much is a climb, however high the latency was. */
+const CLIMB_MS = 600;
 /** The rate of starts is that of about this time, and a surge is this many times the usual one. */
 const RATE_MS = 3000;
 const SURGE = 1.5;
@@ -35,6 +39,7 @@ export class BacklogDetector {
   private climbFromMs = 0;
   private trend: 'usual' | 'late' | 'climbing' = 'usual';
   private signs = 0;
+  private firstSignMs = 0;
   private started = 0;
   private rate = 0;
   private rateAt = 0;
@@ -43,7 +48,14 @@ export class BacklogDetector {
   constructor(private readonly maxWaitMs: number) {}
 
   get hasBacklog(): boolean {
-    return this.signs >= SIGNS;
+    if (this.signs < SIGNS) return false;
+    return this.patienceMs < Infinity || this.newestMs > STILL_RISING * this.firstSignMs;
+  }
+
+  /** Whether the requests in flight will have finished before one that comes now is late, or loses its client. */
+  clearsInTime(inFlight: number): boolean {
+    const { throughput, unloadedMs } = this.latencies;
+    return inFlight / throughput - unloadedMs <= Math.min(this.maxWaitMs, this.patienceMs);
   }
 
   reset(): void {
@@ -53,6 +65,11 @@ export class BacklogDetector {
   /** Counts the request itself. */
   startedSince({ sequence }: Flight): number {
     return this.started - sequence + 1;
+  }
+
+  /** Whether most of those in flight had started before it. */
+  hasOvertaken(flight: Flight, inFlight: number): boolean {
+    return this.startedSince(flight) < inFlight / 2;
   }
 
   start(flight: Flight, now: number): void {
@@ -81,6 +98,7 @@ export class BacklogDetector {
     this.newestMs = latencyMs;
 
     const signs = this.signsOf(flight, latencyMs, inFlight);
+    if (this.signs === 0) this.firstSignMs = latencyMs;
     if (signs > 0 || !flight.isAbandoned) this.signs = Math.max(0, this.signs + signs);
     if (this.signs === 0) this.patienceMs = Infinity;
   }
@@ -95,12 +113,13 @@ export class BacklogDetector {
   private signsOf(flight: Flight, latencyMs: number, inFlight: number): number {
     const { throughput, usualMs, typicalMs } = this.latencies;
     // Out of a queue that is not draining, requests come in order and leave about as many behind as they met.
-    const startedSince = this.startedSince(flight);
-    const wasInQueue = startedSince >= inFlight / 2 && inFlight >= 0.8 * flight.inFlight;
+    const wasInQueue = !this.hasOvertaken(flight, inFlight) && inFlight >= 0.8 * flight.inFlight;
     const isLate = wasInQueue && isWellAbove(latencyMs, usualMs);
-    const isClimbing = wasInQueue && isWellAbove(latencyMs, this.climbFromMs);
+    const hasClimbed = isWellAbove(latencyMs, this.climbFromMs) || latencyMs > this.climbFromMs + CLIMB_MS;
+    const isClimbing = wasInQueue && hasClimbed;
     this.trend = isClimbing ? 'climbing' : isLate ? 'late' : 'usual';
 
+    const startedSince = this.startedSince(flight);
     const isSurge =
       startedSince > SURGE * this.usualRate * latencyMs + SIGNS && throughput * typicalMs > LEAST_WORK;
     this.graceMs = isSurge ? 0 : SHARE_OF_WAIT * this.maxWaitMs;

@@ -55,6 +55,7 @@ export class Controller {
   }
 
   join(route: RouteLoad, ticket: Ticket, now: number): void {
+    route.noteQueued();
     this.queue.add(route, ticket, now);
   }
 

@@ -138,13 +138,13 @@ export class RouteLimit implements Part {
   }
 
   /**
-   * Routes may or may not share a pool. So each can always have as many in flight as are being served, and none can
-   * take so much of the shared limit that its own requests pile up.
+   * Routes may or may not share a pool. So each can always have nearly as many in flight as are being served, and none
+   * can take so much of the shared limit that its own requests pile up.
    */
   private hasRoomAfter(more: number): boolean {
     const { shared, throughput, unloadedMs } = this;
     const inFlight = this.inFlight + more;
-    if (!shared.hasRoomAfter(more)) return inFlight <= this.busy;
+    if (!shared.hasRoomAfter(more)) return inFlight <= LIGHT * this.busy;
     return inFlight < throughput * (unloadedMs + 2 * shared.slackMs) + 1;
   }
 

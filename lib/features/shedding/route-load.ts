@@ -69,6 +69,10 @@ export class RouteLoad {
     return this.limit?.hasRoom(now) ?? (this.slowStart.hasRoom(this.inFlight, now) || this.hits.areMany);
   }
 
+  noteQueued(): void {
+    this.hits.arrive();
+  }
+
   /** Starting a request from the queue has kept the event loop busy for this long. */
   noteStart(tookMs: number): void {
     this.startMs += (tookMs - this.startMs) / RECENT_STARTS;
@@ -78,6 +82,8 @@ export class RouteLoad {
     flight.startedAt = now;
     flight.inFlight = ++this.inFlight;
     flight.isAbandoned = flight.isProbe = flight.isLight = false;
+    if (flight.waitedMs === 0) this.hits.arrive();
+    this.hits.start();
     this.detector.start(flight, now);
     this.slowStart.start(flight);
     this.update(now);
@@ -89,10 +95,7 @@ export class RouteLoad {
   abandon(flight: Flight, now: number): void {
     flight.isAbandoned = true;
     this.lose();
-    const insideMs = now - flight.startedAt;
-    // One that has spent most of its time in the queue says nothing of the app.
-    if (insideMs < flight.waitedMs) return;
-    this.detector.abandon(flight.waitedMs + insideMs, this.inFlight);
+    this.detector.abandon(flight.waitedMs + now - flight.startedAt, this.inFlight);
     this.limitIfBacklogged(flight, now);
   }
 
@@ -103,15 +106,20 @@ export class RouteLoad {
 
   /** Whether a request that finishes now has had no part in the route's load. */
   isAnsweredAtOnce(flight: Flight, now: number): boolean {
-    const hasOvertaken = this.detector.startedSince(flight) < this.inFlight / 2;
+    const hasOvertaken = this.detector.hasOvertaken(flight, this.inFlight);
     return isAtOnce(now - flight.startedAt, hasOvertaken, this.detector.latencies);
   }
 
   /** Call it before `leave`, for a request that has done its work. */
   finish(flight: Flight, now: number): void {
-    const { detector, sharing, shared } = this;
+    const { detector, hits, sharing, shared } = this;
     const latencyMs = Math.max(now - flight.startedAt, SHORTEST_MS);
-    this.hits.add(this.isAnsweredAtOnce(flight, now));
+    if (this.isAnsweredAtOnce(flight, now)) {
+      hits.addHit();
+      if (hits.areUsual) detector.learn(flight, latencyMs);
+      return;
+    }
+    hits.addMiss();
     this.update(now);
     const { limit } = this;
     if (limit !== undefined) {
@@ -133,18 +141,21 @@ export class RouteLoad {
 
   private update(now: number): void {
     if (this.limit === undefined) return;
-    if (this.hits.areMany) this.shared.remove(this.limit);
+    if (this.hits.outweighLimit) this.shared.remove(this.limit);
     this.shared.update(now);
     if (!this.shared.parts.has(this.limit)) this.limit = undefined;
   }
 
   /** A backlog among the requests that a limit has let in shows that it is too high, and it starts afresh. */
   private limitIfBacklogged({ startedAt }: Flight, now: number): void {
-    const { detector, limit, shared, inFlight } = this;
+    const { detector, hits, limit, shared, inFlight } = this;
     if (limit !== undefined && startedAt < limit.since) detector.reset();
-    if (!detector.hasBacklog && (limit !== undefined || !this.sharing.isSharing)) return;
+    const isSharing = limit === undefined && this.sharing.isSharing && !hits.areMany;
+    if (!detector.hasBacklog && !isSharing) return;
     detector.reset();
-    if (this.hits.areMany) return;
+    // Hits would wait in the queue while the backlog clears.
+    if (hits.outweighLimit || (hits.areMany && limit === undefined && !detector.clearsInTime(inFlight)))
+      return;
     const { throughput } = detector.latencies;
     const unloadedMs = Math.min(detector.latencies.unloadedMs, limit?.unloadedMs ?? Infinity);
     const patienceMs = Math.min(detector.patienceMs, limit?.backlog.patienceMs ?? Infinity);

@@ -39,11 +39,12 @@ const slowdown = (resource, factor, fromMs, rampMs) => ({
 });
 
 /** The resources are the CPU, a dependency of any size, and a pool of `poolSize`. */
-const run = ({ poolSize, capacity = 'auto', ...workload }) =>
+const runWith = (capacity, { poolSize, ...workload }) =>
   simulator.run(
     { resources: { cpu: { size: 1 }, wait: { size: Infinity }, pool: { size: poolSize } }, ...workload },
     capacity,
   );
+const run = ({ capacity = 'auto', ...workload }) => runWith(capacity, workload);
 
 describe('an overload', () => {
   /** Two connections that are each held for 20 ms serve 100 requests a second. */
@@ -262,23 +263,20 @@ describe('an overload', () => {
     expect(figuresOf(results, [15_000, 30_000], { route: 1 }).perSecond).toBeGreaterThan(0.85 * 200);
   });
 
-  test('of the pool behind a cache does not hold the cache hits back', async () => {
-    const routes = [route('pool', 190, 3, { spread: 'cached', patienceMs: 1000 })];
-    const disturbances = [surge(0, 20, [4000, 20_000])];
-    for (let seed = 1; seed <= 10; seed++) {
-      const results = await run({ seed, poolSize: 2, endMs: 20_000, routes, disturbances });
-      const hits = results.filter(({ workMs }) => workMs === 0);
-      expect(figuresOf(hits, ALWAYS)).toMatchObject(UNHARMED);
-    }
+  test('is met on a route whose first request took a hundred times as long as the others', async () => {
+    const coldStart = { ...slowdown('pool', 100, 0), toMs: 20 };
+    const disturbances = [burst(0, 1, 0), coldStart, surge(0, 3 * CAPACITY, [6000, 12_000])];
+    const routes = [onPool(0.001)];
+    const calm = surge(0, 0.5 * CAPACITY, [2100, 12_000]);
+    const results = await run({ poolSize: 2, endMs: 12_000, routes, disturbances: [...disturbances, calm] });
+    expect(figuresOf(results, [8000, 12_000]).perSecond).toBeGreaterThan(0.9 * CAPACITY);
   });
 
-  test('of a pool by one route does not hold back the cache hits of another that shares it', async () => {
-    const routes = [route('pool', 200, 20, { spread: 'cached' }), route('pool', 100, 5)];
-    const disturbances = [surge(0, 60, [4000, 20_000]), surge(1, 150, [4000, 20_000])];
-    for (let seed = 1; seed <= 3; seed++) {
-      const results = await run({ seed, poolSize: 10, endMs: 20_000, routes, disturbances });
-      expect(figuresOf(results, ALWAYS, { workMs: 0 })).toMatchObject(UNHARMED);
-    }
+  test('that takes all of the CPU just to refuse is no worse than without a limit', async () => {
+    const workload = { ...spike(10), ioMs: 0.6, keptConnections: 1000 };
+    const [auto, none] = [await run(workload), await runWith(undefined, workload)];
+    expect(figuresOf(auto, ALWAYS).inTime).toBeGreaterThan(figuresOf(none, ALWAYS).inTime);
+    expect(figuresOf(auto, [9500, 10_000])).toMatchObject(UNHARMED);
   });
 
   test('is met although many requests get a quick 400 from the handler', async () => {
@@ -389,6 +387,7 @@ describe('nothing is shed', () => {
     ['for a burst of 500 that only wait', [patient('wait', 800, 0.5)], [burst(0, 500, 8000)]],
     ['for the same on a route of 3 s', [patient('wait', 3000, 0.5)], [burst(0, 500, 8000)]],
     ['for the same with clients that wait 2 s', [route('wait', 800, 0.5)], [burst(0, 500, 8000)]],
+    ['for the same on a route of 4.5 s', [patient('wait', 4500, 1)], [burst(0, 500, 9500)]],
     [
       'for the same with clients that wait 8 s',
       [route('wait', 2500, 1, { patienceMs: 8000 })],

@@ -7,8 +7,9 @@ const simulator = useSimulator();
 /**
  * In 739, 820 and 1880, a slow route overtakes the queue of a quick one on their shared pool. In 1896, the app without a
  * limit does well on an overloaded CPU, since kept connections overtake new ones. In 3105, a limit has to start afresh.
+ * In 3040, a dependency's latency steps up during a surge. In 1017, a backlog grows after a jump to several seconds.
  */
-const SEEDS = [...Array.from({ length: 36 }, (_, n) => n + 1), 739, 820, 1880, 1896, 3105];
+const SEEDS = [...Array.from({ length: 36 }, (_, n) => n + 1), 739, 820, 1017, 1880, 1896, 3040, 3105];
 /** The parts of the property that 'auto' does not meet, by seed. docs/capacity.md has the reasons. */
 const KNOWN_MISSES = {
   4: ['total', 'route'],

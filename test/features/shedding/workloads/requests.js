@@ -4,7 +4,7 @@
 //   resources     by name, { size }: the 'cpu', a pool of connections, or a dependency of infinite size
 //   disturbances  { type, fromMs, toMs, … }: surge, batches, stall, slowdown, or job
 //
-// A route that `rejectsHits` answers 400 to the requests that need no work.
+// Another `hitShare` of a route's requests need no work. A route that `rejectsHits` answers those with a 400.
 // `keptConnections` are open before the first request. With `closesConnections`, none is used twice. One client sends
 // `heavyShare` of all requests.
 import { Random } from './random.js';
@@ -64,7 +64,9 @@ export function requestsOf({ seed = 1, routes, disturbances = [], endMs, heavySh
   const random = new Random(100 * seed - 1);
   for (const request of requests) {
     if (random.chance(heavyShare)) request.client = CLIENTS;
-    request.cancels = random.chance(routes[request.route].cancelShare ?? 0);
+    const { cancelShare = 0, hitShare } = routes[request.route];
+    if (hitShare !== undefined && random.chance(hitShare)) request.workMs = 0;
+    request.cancels = random.chance(cancelShare);
     if (request.cancels) request.patienceMs = random.between(...CANCEL_MS);
   }
   return requests.sort((one, other) => one.at - other.at);

@@ -23,6 +23,7 @@ class Socket extends Duplex {
 
 /** Returns a result for each request: its `status` and `latencyMs`, if it was answered before its client gave up. */
 export async function simulate(workload, requests, capacity) {
+  const { ioMs = IO_MS } = workload;
   const loop = new EventLoop();
   const world = new World(workload, loop);
   const results = requests.map(() => ({}));
@@ -34,7 +35,7 @@ export async function simulate(workload, requests, capacity) {
   function accept() {
     const socket = new Socket();
     sockets.push(socket);
-    loop.burn(IO_MS);
+    loop.burn(ioMs);
     app.getHttpServer().emit('connection', socket);
     return socket;
   }
@@ -46,14 +47,14 @@ export async function simulate(workload, requests, capacity) {
     connections.send(requests[index], (socket) => {
       const closing = loop.input(givesUpAt, () => socket.destroy());
       socket.onAnswer = (status) => {
-        loop.burn(IO_MS);
+        loop.burn(ioMs);
         if (loop.now > givesUpAt) return;
         givingUp.isCancelled = closing.isCancelled = true;
         open--;
         Object.assign(results[index], { status, latencyMs: loop.now - at });
         if (!workload.closesConnections) connections.keep(socket);
       };
-      loop.burn(IO_MS);
+      loop.burn(ioMs);
       socket.push(textOf(requests[index], index));
     });
   }
