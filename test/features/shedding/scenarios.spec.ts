@@ -263,13 +263,15 @@ describe('an overload', () => {
     expect(figuresOf(results, [15_000, 30_000], { route: 1 }).perSecond).toBeGreaterThan(0.85 * 200);
   });
 
-  test('is met on a route whose first request took a hundred times as long as the others', async () => {
-    const coldStart = { ...slowdown('pool', 100, 0), toMs: 20 };
-    const disturbances = [burst(0, 1, 0), coldStart, surge(0, 3 * CAPACITY, [6000, 12_000])];
-    const routes = [onPool(0.001)];
-    const calm = surge(0, 0.5 * CAPACITY, [2100, 12_000]);
-    const results = await run({ poolSize: 2, endMs: 12_000, routes, disturbances: [...disturbances, calm] });
-    expect(figuresOf(results, [8000, 12_000]).perSecond).toBeGreaterThan(0.9 * CAPACITY);
+  test('is met on a route whose first request was so slow that all others look like cache hits', async () => {
+    const disturbances = [
+      burst(0, 1, 0),
+      { ...slowdown('pool', 400, 0), toMs: 20 },
+      surge(0, 0.3 * CAPACITY, [8100, 26_000]),
+      surge(0, 3 * CAPACITY, [20_000, 26_000]),
+    ];
+    const results = await run({ poolSize: 2, endMs: 26_000, routes: [onPool(0.001)], disturbances });
+    expect(figuresOf(results, [22_000, 26_000]).perSecond).toBeGreaterThan(0.9 * CAPACITY);
   });
 
   test('that takes all of the CPU just to refuse is no worse than without a limit', async () => {
