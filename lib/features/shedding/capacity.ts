@@ -9,12 +9,8 @@ import type { RouteLoad } from './route-load.js';
 
 /** The queue is looked through this often. */
 const TICK_MS = 10;
-/**
- * Requests are started for this long before the loop reads again. Without a queue they would come before all other
- * work of the process, so they get many times as long as that has taken, up to half of `maxWaitMs`.
- */
+/** Requests are started for this long before the loop reads again, or for the time that they are owed. */
 const SLICE_MS = 2;
-const TIMES_OTHER_WORK = 20;
 /** Reading and refusing cost less in batches, so while nothing lies unread, a slice is longer. */
 const BATCH_MS = 50;
 
@@ -112,7 +108,7 @@ export class Capacity {
     const { maxInFlight, maxWaitMs } = controller.settings;
     do {
       await loop.catchUp();
-      const sliceMs = Math.min(TIMES_OTHER_WORK * loop.otherWorkMs, maxWaitMs / 2);
+      const sliceMs = Math.min(loop.owedMs, maxWaitMs / 2);
       await this.startFor(Math.max(loop.hasReadAll ? BATCH_MS : SLICE_MS, sliceMs), () => true);
       if (maxInFlight === 'auto') await this.startFor(SLICE_MS, (route) => route.isHarmless);
     } while (this.canStart(performance.now()));

@@ -11,6 +11,12 @@ const READ_MS = 0.5;
 /** A longer turn accepts connections too slowly. Catching up waits this long at most for turns to get shorter. */
 const LONG_TURN_MS = 10;
 const LONGEST_MS = 250;
+/**
+ * Without a queue, requests would come before all other work of the process. So when that has taken a while, they get
+ * many times as long: in one slice from the queue, and to start as they come, until it is measured again.
+ */
+const TIMES_OTHER_WORK = 20;
+const LONGEST_UNMEASURED_MS = 1000;
 
 /**
  * Tells whether requests are piling up unread. The delay of the event loop does not: libuv accepts one connection
@@ -19,12 +25,14 @@ const LONGEST_MS = 250;
 export class EventLoop {
   /** When a turn that was watched last ended. */
   turnedAt = 0;
-  /** How much of the last catching up went to work other than reading, such as a background job. */
-  otherWorkMs = 0;
+  /** The time that requests are owed for work other than reading in the last catching up, such as a background job. */
+  owedMs = 0;
   /** Whether connections wait to be accepted while the requests in flight keep turns long, with work after an `await`. */
   needsShorterTurns = false;
   /** Since when it may have had something left to read. */
   private behindSince: number | undefined = undefined;
+  /** Until when other work is taken to be the cause. A queue would then only make each request a long turn later. */
+  private excusedUntil = 0;
   private arrivals = 0;
   private hasStarted = false;
   private hasFinished = false;
@@ -57,6 +65,7 @@ export class EventLoop {
   }
 
   isBehind(now: number): boolean {
+    if (now < this.excusedUntil) return false;
     const cheapMs = Math.min(CHEAP_MS * this.arrivals, LONGEST_MS);
     return this.catchingUp !== undefined && now - this.behindSince! > UNREAD_MS + cheapMs;
   }
@@ -85,7 +94,14 @@ export class EventLoop {
       if (!this.needsShorterTurns) readingMs += turnMs;
     } while (mayHaveMore && readingMs < UNREAD_MS && this.turnedAt < startedAt + LONGEST_MS);
     if (!mayHaveMore) this.behindSince = undefined;
-    this.otherWorkMs = this.hasStarted ? 0 : this.turnedAt - startedAt - READ_MS * this.arrivals;
+    this.noteOtherWork(this.turnedAt - startedAt - READ_MS * this.arrivals);
     this.catchingUp = undefined;
+  }
+
+  private noteOtherWork(ms: number): void {
+    this.owedMs = this.hasStarted ? 0 : TIMES_OTHER_WORK * ms;
+    if (ms <= LONG_TURN_MS) this.excusedUntil = 0;
+    else if (!this.hasStarted)
+      this.excusedUntil = this.turnedAt + Math.min(this.owedMs, LONGEST_UNMEASURED_MS);
   }
 }
