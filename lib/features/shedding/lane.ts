@@ -60,7 +60,9 @@ export class Lane {
    * time is passed over, but not shed. If none would finish in time, the newest has the best chance.
    */
   first(now: number): Waiter {
-    const { preferredMs, lateAfterMs } = this.waits;
+    const { overdueAfterMs, preferredMs, lateAfterMs } = this.waits;
+    const oldest = this.waiters[0]!;
+    if (now - oldest.joinedAt > overdueAfterMs) return oldest;
     if (this.waiters.findLast(this.isLight) === undefined) this.reweigh();
     return (
       this.oldestInTime(Math.min(preferredMs, lateAfterMs), now) ??

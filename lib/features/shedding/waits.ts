@@ -8,6 +8,8 @@ const GONE_IN_A_ROW = 32;
 const CUT = 0.8;
 /** Both recover this many times as fast as time passes while nobody waits. */
 const RECOVERY = 2;
+/** While nothing is lost, no request is passed over once it has waited this share of `maxWaitMs`. */
+const OVERDUE = 0.25;
 /** The clients' patience is known to about this share, and this time. */
 const PATIENCE_ERROR = 0.1;
 const PATIENCE_ERROR_MS = 50;
@@ -31,6 +33,12 @@ export class Waits {
   ) {
     this.allowedMs = this.preferredMs = maxWaitMs;
     this.shortestMs = SHORTEST_WAITS_MS[level]!;
+  }
+
+  /** After a longer wait, a request goes first even if its client is heavy: in their order, all may yet be served. */
+  get overdueAfterMs(): number {
+    const hasLost = this.preferredMs < this.maxWaitMs || this.hasServedLate || this.patience.ms < Infinity;
+    return hasLost ? Infinity : OVERDUE * this.maxWaitMs;
   }
 
   /** After a longer wait, the backlog inside the app would make a request late. */
