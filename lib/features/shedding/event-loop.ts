@@ -31,7 +31,7 @@ export class EventLoop {
   needsShorterTurns = false;
   /** Since when it may have had something left to read. */
   private behindSince: number | undefined = undefined;
-  /** Until when other work is taken to be the cause. A queue would then only make each request a long turn later. */
+  /** Until when other work is why connections wait. A queue would then only keep each one busy for another long turn. */
   private excusedUntil = 0;
   private arrivals = 0;
   private hasStarted = false;
@@ -101,7 +101,7 @@ export class EventLoop {
   private noteOtherWork(ms: number): void {
     this.owedMs = this.hasStarted ? 0 : TIMES_OTHER_WORK * ms;
     if (ms <= LONG_TURN_MS) this.excusedUntil = 0;
-    else if (!this.hasStarted)
+    else if (!this.hasStarted && !this.hasReadAll)
       this.excusedUntil = this.turnedAt + Math.min(this.owedMs, LONGEST_UNMEASURED_MS);
   }
 }

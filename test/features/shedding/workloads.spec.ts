@@ -25,6 +25,8 @@ const SEEDS = [
 ];
 /** The parts of the property that 'auto' does not meet, by seed. docs/capacity.md lists these causes. */
 const KNOWN_MISSES = {
+  // Beside a background job, a request that queues is a turn later.
+  4: ['total', 'route'],
   // Cache hits outweigh a limit, so the backlog outlasts the surge.
   14: ['recovery'],
   35: ['recovery'],
