@@ -5,7 +5,8 @@ import { isWellAbove, Latencies } from './latencies.js';
 const SIGNS = 8;
 const CANCELS = 4;
 const MOST_SIGNS_AT_ONCE = 3;
-/** A latency that has risen less than this since the first sign has only stepped up. */
+/** One step of this factor is a jump. A smaller one is told from a climb by whether the latency goes on rising. */
+const JUMP = 2;
 const STILL_RISING = 1.02;
 /** A rise of this much is a climb, however high the latency was. */
 const CLIMB_MS = 600;
@@ -37,9 +38,10 @@ export class BacklogDetector {
   private newest = 0;
   /** The lowest latency since it last jumped. A slowdown makes it jump; in a queue it climbs through every value. */
   private climbFromMs = 0;
+  /** The lowest latency since it has been well above that. */
+  private climbedToMs = Infinity;
   private trend: 'usual' | 'late' | 'climbing' = 'usual';
   private signs = 0;
-  private firstSignMs = 0;
   private started = 0;
   private rate = 0;
   private rateAt = 0;
@@ -49,7 +51,8 @@ export class BacklogDetector {
 
   get hasBacklog(): boolean {
     if (this.signs < SIGNS) return false;
-    return this.patienceMs < Infinity || this.newestMs > STILL_RISING * this.firstSignMs;
+    const oneStepMs = Math.min(JUMP * this.climbFromMs, STILL_RISING * this.climbedToMs);
+    return this.patienceMs < Infinity || this.newestMs > oneStepMs;
   }
 
   /** Whether the requests in flight will have finished before one that comes now is late, or loses its client. */
@@ -94,11 +97,10 @@ export class BacklogDetector {
     this.latencies.add(flight, latencyMs);
     if (flight.sequence < this.newest) return;
     this.newest = flight.sequence;
-    this.climbFromMs = latencyMs > 2 * this.newestMs ? latencyMs : Math.min(this.climbFromMs, latencyMs);
+    this.climbFromMs = latencyMs > JUMP * this.newestMs ? latencyMs : Math.min(this.climbFromMs, latencyMs);
     this.newestMs = latencyMs;
 
     const signs = this.signsOf(flight, latencyMs, inFlight);
-    if (this.signs === 0) this.firstSignMs = latencyMs;
     if (signs > 0 || !flight.isAbandoned) this.signs = Math.max(0, this.signs + signs);
     if (this.signs === 0) this.patienceMs = Infinity;
   }
@@ -116,6 +118,7 @@ export class BacklogDetector {
     const wasInQueue = !this.hasOvertaken(flight, inFlight) && inFlight >= 0.8 * flight.inFlight;
     const isLate = wasInQueue && isWellAbove(latencyMs, usualMs);
     const hasClimbed = isWellAbove(latencyMs, this.climbFromMs) || latencyMs > this.climbFromMs + CLIMB_MS;
+    this.climbedToMs = hasClimbed ? Math.min(this.climbedToMs, latencyMs) : Infinity;
     const isClimbing = wasInQueue && hasClimbed;
     this.trend = isClimbing ? 'climbing' : isLate ? 'late' : 'usual';
 
