@@ -133,7 +133,8 @@ export class RouteLimit implements Part {
     if (flight.isLight) this.finishLight(latencyMs);
   }
 
-  leave({ sequence }: Flight): void {
+  leave({ sequence, isProbe }: Flight): void {
+    if (isProbe && this.openProbes > 0) this.openProbes--;
     if (sequence >= this.firstCounted && this.inFlight > 0) this.inFlight--;
   }
 
